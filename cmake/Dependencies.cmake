@@ -1,0 +1,33 @@
+find_package(CLI11 REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(HDF5 1.10.7 REQUIRED COMPONENTS C)
+find_package(hwy 1.0 REQUIRED)
+find_package(nlohmann_json 3.10 REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# Some distributions ship these without a CMake package.
+function(tensortap_find_library target header library)
+  find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
+  find_library(${target}_LIBRARY ${library} REQUIRED)
+  add_library(${target} UNKNOWN IMPORTED)
+  set_target_properties(${target} PROPERTIES
+    IMPORTED_LOCATION "${${target}_LIBRARY}"
+    INTERFACE_INCLUDE_DIRECTORIES "${${target}_INCLUDE_DIR}")
+endfunction()
+tensortap_find_library(tensortap_pcre2 pcre2.h pcre2-8)
+tensortap_find_library(tensortap_xxhash xxhash.h xxhash)
+tensortap_find_library(tensortap_zstd zstd.h zstd)
+
+# The kernels reinterpret lanes and keep vectors in structs. The first rules out Highway's one-lane
+# target in favour of its emulated one, and the second rules out vectors of unknown size.
+add_library(tensortap_highway INTERFACE IMPORTED)
+target_link_libraries(tensortap_highway INTERFACE hwy::hwy)
+target_compile_definitions(tensortap_highway INTERFACE
+  HWY_BROKEN_EMU128=0
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+find_package(Torch QUIET)
+if(NOT Torch_FOUND)
+  message(STATUS "LibTorch was not found: building without tensortap::torch and the examples")
+endif()

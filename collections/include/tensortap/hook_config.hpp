@@ -1,0 +1,65 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+
+#include <tensortap/collection.hpp>
+
+namespace tensortap {
+
+/// Which of several workers write.
+enum class IncludeWorkers : uint8_t {
+  /// Every worker writes `health`, and only worker_0 writes the rest.
+  automatic,
+  one,
+  all,
+};
+
+/// Reads "one" or "all". Throws ConfigError.
+IncludeWorkers parse_include_workers(std::string_view name);
+
+/// Everything that a hook can be told. With nothing set it saves `health` at every step.
+struct HookConfig {
+  /// The schedule of collections that have none of their own.
+  SaveConfig save_config{};
+  /// The form of collections that have none of their own.
+  std::optional<ReductionConfig> reduction_config{};
+  /// The collections to save. `losses` and `metrics` are saved in any case.
+  std::vector<std::string> include_collections{};
+  /// Patterns for the collection `default`, which is saved if it has any.
+  std::vector<std::string> include_regex{};
+  /// Saves the collection `all`.
+  bool save_all = false;
+  /// The user's own collections, and settings for built-in ones.
+  std::map<std::string, Collection, std::less<>> collections{};
+
+  IncludeWorkers include_workers = IncludeWorkers::automatic;
+  /// This writer's folder in the trial.
+  std::string worker = "worker_0";
+  /// Carry on in a directory that already holds this worker's data.
+  bool resume = false;
+  /// Capture, but write nothing.
+  bool dry_run = false;
+  /// The most memory that data on its way to disk may hold before the training thread waits.
+  size_t max_buffer_bytes = size_t{512} << 20;
+
+  /// The directory that a JSON configuration names. A directory passed to the hook wins.
+  std::filesystem::path out_dir{};
+  /// Read from a JSON configuration for the Python hooks; the C++ hook exports nothing.
+  bool export_tensorboard = false;
+  std::filesystem::path tensorboard_dir{};
+
+  /// The collection of this name, created if need be. It is saved only if it is also included.
+  Collection& get_collection(const std::string& name);
+
+  /// Throws ConfigError for a bad schedule, reduction, pattern or worker. Names of collections are
+  /// not checked, since they may be defined until the first step.
+  void check() const;
+
+  /// Reads smdebug's JSON configuration. Throws ConfigError, naming the key or the line.
+  static HookConfig from_json(std::string_view text);
+  /// The same from a file: `path`, or else the one that SMDEBUG_CONFIG_FILE_PATH names.
+  static HookConfig from_json_file(std::filesystem::path path = {});
+};
+
+}  // namespace tensortap

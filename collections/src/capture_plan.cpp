@@ -1,0 +1,137 @@
+#include <tensortap/capture_plan.hpp>
+
+namespace tensortap {
+namespace {
+
+constexpr Roles training_roles{Role::gradient, Role::activation_gradient, Role::optimizer_variable,
+                               Role::learning_rate, Role::loss_scale};
+
+bool always_whole(std::string_view collection) {
+  return collection == "losses" || collection == "metrics";
+}
+
+Request request_of(const std::optional<ReductionConfig>& reduction) {
+  if (!reduction) return {.whole = true};
+  return {.whole = reduction->save_raw_tensor, .statistics = reduction->requested()};
+}
+
+}  // namespace
+
+CapturePlan::CapturePlan(HookConfig config) : config_(std::move(config)) {
+  config_.check();
+  for (const std::string& name : builtin_collections()) config_.get_collection(name);
+  for (const std::string& pattern : config_.include_regex) {
+    config_.get_collection("default").include(pattern);
+  }
+  const bool first = config_.worker == "worker_0" || !config_.worker.starts_with("worker_");
+  for (const std::string& name : included_names()) {
+    include(name);
+    const bool shared = config_.include_workers == IncludeWorkers::all ||
+                        (config_.include_workers == IncludeWorkers::automatic && name == "health");
+    if (!first && !shared) {
+      saved_.pop_back();
+      entries_.pop_back();
+    }
+  }
+}
+
+std::set<std::string> CapturePlan::included_names() const {
+  std::set names(config_.include_collections.begin(), config_.include_collections.end());
+  if (config_.save_all) names.insert("all");
+  if (!config_.collections.at("default").include_regex.empty()) names.insert("default");
+  if (names.empty()) names.insert("health");
+  names.insert({"losses", "metrics"});
+  return names;
+}
+
+void CapturePlan::include(const std::string& name) {
+  const auto found = config_.collections.find(name);
+  if (found == config_.collections.end() ||
+      (!builtin_roles(name) && found->second.possible_roles().empty())) {
+    std::vector<std::string> known;
+    for (const auto& [other, collection] : config_.collections) {
+      if (other != name) known.push_back(other);
+    }
+    throw InvalidCollectionConfiguration(unknown_name("collection", name, known) +
+                                         "; or give it a pattern, a module or a tensor");
+  }
+  Collection collection = found->second;
+  const bool health = name == "health";
+  if (!collection.reduction_config) {
+    collection.reduction_config = config_.reduction_config;
+    if (health) {
+      collection.reduction_config = config_.reduction_config.value_or(ReductionConfig());
+      collection.reduction_config->save_raw_tensor = false;
+    }
+  }
+  Entry entry{{}, collection.possible_roles(), request_of(collection.reduction_config)};
+  entry.request.whole |= always_whole(name);
+
+  const SaveConfigMode fallback = health ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
+  SaveConfig settled;
+  for (const Mode mode : all_modes) {
+    const SaveConfigMode inherited = config_.save_config.for_mode(mode).value_or(fallback);
+    settled.mode_save_configs[mode] = entry.schedules.at(static_cast<size_t>(mode)) =
+        collection.save_config.for_mode(mode).value_or(inherited);
+  }
+  collection.save_config = settled;
+  saved_.push_back(std::move(collection));
+  entries_.push_back(std::move(entry));
+}
+
+std::vector<std::string> CapturePlan::unused() const {
+  const std::set<std::string> included = included_names();
+  std::vector<std::string> names;
+  for (const auto& [name, collection] : config_.collections) {
+    if (!collection.include_regex.empty() && !included.contains(name)) names.push_back(name);
+  }
+  return names;
+}
+
+CapturePlan::Membership CapturePlan::enrol(TensorInfo& tensor) const {
+  const auto listed = [&](const std::string& name) {
+    return std::ranges::find(tensor.collections, name) != tensor.collections.end();
+  };
+  for (const auto& [name, collection] : config_.collections) {
+    if (!listed(name) && collection.contains(tensor.name, tensor.role)) {
+      tensor.collections.push_back(name);
+    }
+  }
+  Membership membership;
+  for (size_t i = 0; i < saved_.size(); ++i) {
+    if (listed(saved_[i].name)) membership.push_back(static_cast<uint16_t>(i));
+  }
+  return membership;
+}
+
+void CapturePlan::move_to(Mode mode, int64_t step) {
+  mode_ = mode;
+  step_ = step;
+  due_roles_ = {};
+  for (Entry& entry : entries_) {
+    entry.request.due = entry.schedules[static_cast<size_t>(mode)].due(step);
+    if (entry.request.due) due_roles_ = due_roles_ | entry.roles;
+  }
+  if (!may_train(mode)) due_roles_ = due_roles_ & ~training_roles;
+}
+
+Request CapturePlan::request(const Membership& membership, Role role) const {
+  Request request;
+  if (!due_roles_.has(role)) return request;
+  for (const uint16_t index : membership) {
+    if (entries_[index].request.due) request |= entries_[index].request;
+  }
+  return request;
+}
+
+Request CapturePlan::custom_request(const std::string& collection) const {
+  const auto found = config_.collections.find(collection);
+  if (found == config_.collections.end()) return {.due = true, .whole = true};
+  const auto schedule = found->second.save_config.for_mode(mode_);
+  if (schedule && !schedule->due(step_)) return {};
+  Request request = request_of(found->second.reduction_config);
+  request.due = true;
+  return request;
+}
+
+}  // namespace tensortap

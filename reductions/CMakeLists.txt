@@ -1,0 +1,4 @@
+tensortap_library(reductions
+  SOURCES src/compute_stats.cpp src/copy_elements.cpp src/dtype.cpp src/error.cpp src/kernels.cpp
+          src/stats.cpp src/tensor_view.cpp
+  PRIVATE tensortap_highway OpenMP::OpenMP_CXX)

@@ -1,0 +1,434 @@
+// The vector code, compiled once for each instruction set.
+//
+// A block of float32, bfloat16 or float16 gets one quick pass that sums in float32. The result
+// itself shows whether float32 was enough. If not (a NaN, extreme magnitudes, or a spread far below
+// the mean), and for wider types, the block is widened and summed with care in float64.
+
+#include "kernels.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "checksum.hpp"
+#include "elements.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace tensortap::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename T>
+using Vec = hn::Vec<hn::ScalableTag<T>>;
+template <typename T>
+constexpr hn::ScalableTag<T> tag;
+constexpr size_t vector_bytes = hn::MaxLanes(tag<uint8_t>);
+
+template <typename T>
+HWY_INLINE Vec<T> load(const std::byte* data) {
+  return hn::BitCast(tag<T>, hn::LoadU(tag<uint8_t>, reinterpret_cast<const uint8_t*>(data)));
+}
+
+template <typename V>
+HWY_INLINE auto total(V lanes) {
+  return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), lanes));
+}
+
+/// The NH products of the vector at `offset` in a page.
+HWY_INLINE Vec<uint64_t> products(const std::byte* data, size_t offset) {
+  const auto* keys = reinterpret_cast<const std::byte*>(checksum_keys.data());
+  const auto keyed = hn::Add(load<uint32_t>(data), load<uint32_t>(keys + offset));
+  const auto upper = hn::ShiftRight<32>(hn::BitCast(tag<uint64_t>, keyed));
+  return hn::MulEven(keyed, hn::BitCast(tag<uint32_t>, upper));
+}
+
+/// The sum of the products of bytes `from` to `to` of a page. The last word is padded with zeros.
+HWY_INLINE uint64_t sum_of_products(const std::byte* page, size_t from, size_t to) {
+  auto sum = hn::Zero(tag<uint64_t>);
+  for (; from + vector_bytes <= to; from += vector_bytes) {
+    sum = hn::Add(sum, products(page + from, from));
+  }
+  if (from < to) {
+    std::array<std::byte, vector_bytes> padded{};
+    std::memcpy(padded.data(), page + from, to - from);
+    const auto words = hn::FirstN(tag<uint64_t>, (to - from + 7) / 8);
+    sum = hn::Add(sum, hn::IfThenElseZero(words, products(padded.data(), from)));
+  }
+  return total(sum);
+}
+
+uint64_t checksum(const std::byte* data, size_t bytes, uint64_t page) {
+  uint64_t sum = 0;
+  for (size_t at = 0; at < bytes; at += checksum_page_bytes) {
+    const size_t size = std::min(checksum_page_bytes, bytes - at);
+    sum += page_term(sum_of_products(data + at, 0, size), page++);
+  }
+  return sum;
+}
+
+/// Extremes and zeros, found by comparing bits as integers: 16-bit types need no widening, and a
+/// NaN shows as the largest magnitude.
+template <typename Format>
+struct Extremes {
+  using Bits = typename Format::Bits;
+  using Signed = std::make_signed_t<Bits>;
+  static constexpr Bits magnitude_bits = std::numeric_limits<Signed>::max();
+
+  Vec<Signed> most_positive = hn::Set(tag<Signed>, -1);
+  Vec<Bits> most_negative = hn::Zero(tag<Bits>);
+  Vec<Bits> smallest = hn::Set(tag<Bits>, magnitude_bits);
+  Vec<Bits> nonzero = hn::Zero(tag<Bits>);
+
+  // NOLINTNEXTLINE(modernize-use-equals-default): a defaulted one lacks the target's attributes.
+  HWY_INLINE Extremes() {}
+
+  HWY_INLINE void add(Vec<Bits> bits) {
+    const auto magnitude = hn::And(bits, hn::Set(tag<Bits>, magnitude_bits));
+    most_positive = hn::Max(most_positive, hn::BitCast(tag<Signed>, bits));
+    most_negative = hn::Max(most_negative, bits);
+    smallest = hn::Min(smallest, magnitude);
+    nonzero = hn::Add(nonzero, hn::Min(magnitude, hn::Set(tag<Bits>, 1)));
+  }
+
+  /// Fills in the extremes, unless an element is not finite. The first of the elements at `data`
+  /// was added `repeats` times too often.
+  HWY_INLINE bool finish(const std::byte* data, size_t repeats, Stats& stats) const {
+    const Signed positive = hn::GetLane(hn::MaxOfLanes(tag<Signed>, most_positive));
+    const Bits negative = hn::GetLane(hn::MaxOfLanes(tag<Bits>, most_negative));
+    if (positive >= static_cast<Signed>(Format::infinity)) return false;
+    if ((negative & magnitude_bits) >= Format::infinity) return false;
+    stats.abs_min = Format::value(hn::GetLane(hn::MinOfLanes(tag<Bits>, smallest)));
+    stats.max = positive >= 0 ? Format::value(positive) : -stats.abs_min;
+    stats.min = negative > magnitude_bits ? Format::value(negative) : stats.abs_min;
+    Bits first = 0;
+    std::memcpy(&first, data, sizeof(first));
+    stats.zero_count = stats.count - total(nonzero) + ((first & magnitude_bits) != 0 ? repeats : 0);
+    return true;
+  }
+};
+
+struct Sums {
+  Vec<float> sum = hn::Zero(tag<float>);
+  Vec<float> l1 = hn::Zero(tag<float>);
+  Vec<float> squares = hn::Zero(tag<float>);
+
+  // NOLINTNEXTLINE(modernize-use-equals-default): as above.
+  HWY_INLINE Sums() {}
+
+  HWY_INLINE void add(Vec<float> values) {
+    sum = hn::Add(sum, values);
+    l1 = hn::Add(l1, hn::Abs(values));
+    squares = hn::MulAdd(values, values, squares);
+  }
+};
+
+/// Adds two vectors' worth of floats, one to each of the sums.
+template <typename Format>
+HWY_INLINE void add_pair(const std::byte* data, Sums& a, Sums& b) {
+  if constexpr (std::is_same_v<Format, Float32>) {
+    a.add(load<float>(data));
+    b.add(load<float>(data + vector_bytes));
+  } else if constexpr (std::is_same_v<Format, BFloat16>) {
+    const auto pairs = load<uint32_t>(data);
+    a.add(hn::BitCast(tag<float>, hn::ShiftLeft<16>(pairs)));
+    b.add(hn::BitCast(tag<float>, hn::And(pairs, hn::Set(tag<uint32_t>, 0xffff0000))));
+  } else {
+    const hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> half;
+    const auto* halves = reinterpret_cast<const hwy::float16_t*>(data);
+    a.add(hn::PromoteTo(tag<float>, hn::LoadU(half, halves)));
+    b.add(hn::PromoteTo(tag<float>, hn::LoadU(half, halves + hn::Lanes(half))));
+  }
+}
+
+/// The quick pass over one block.
+template <typename Format>
+class QuickPass {
+ public:
+  HWY_INLINE QuickPass(const std::byte* data, size_t count, uint64_t page) {
+    stats.count = static_cast<int64_t>(count);
+    const size_t bytes = count * sizeof(Bits);
+    for (size_t at = 0; at < bytes; at += checksum_page_bytes) {
+      const size_t size = std::min(checksum_page_bytes, bytes - at);
+      const size_t whole = size - size % stride;
+      uint64_t page_sum = 0;
+      for (size_t from = 0; from < whole; from += run_bytes) {
+        page_sum += add_run(data + at, from, std::min(from + run_bytes, whole));
+      }
+      if (whole < size) {
+        page_sum += sum_of_products(data + at, whole, size);
+        add_tail(data, data + at + whole, size - whole);
+      }
+      stats.checksum += page_term(page_sum, page++);
+    }
+    finite = extremes_.finish(data, (stride - bytes % stride) % stride / sizeof(Bits), stats);
+  }
+
+  /// Completes `stats`, unless float32 sums cannot be trusted for this block.
+  HWY_INLINE bool finish() {
+    if (!finite) return false;
+    const auto n = static_cast<double>(stats.count);
+    if (stats.min == stats.max) {
+      stats.sum = stats.min * n;
+      stats.l1 = stats.abs_min * n;
+      return true;
+    }
+    const double largest = std::max(-stats.min, stats.max);
+    if (largest < 0x1p-50 || largest > 0x1p50) return false;
+    const double abs_spread = squares_ - stats.l1 * stats.l1 / n;
+    if (abs_spread * most_cancellation < squares_) return false;
+    stats.abs_deviation = std::sqrt(abs_spread / n);
+    stats.deviation = std::sqrt((squares_ - stats.sum * stats.sum / n) / n);
+    return true;
+  }
+
+  Stats stats;
+  /// Whether every element is finite, and so the extremes and counts in `stats` hold.
+  bool finite = false;
+
+ private:
+  using Bits = typename Format::Bits;
+  static constexpr size_t stride = vector_bytes * sizeof(Bits) / 2;
+  // No float32 sum takes more than 32 terms, and subtracting may magnify its error six times.
+  // Together these keep a variance within 1e-5.
+  static constexpr size_t run_bytes = 32 * stride;
+  static constexpr double most_cancellation = 6;
+  static constexpr size_t prefetch_bytes = 4096;
+
+  HWY_INLINE uint64_t add_run(const std::byte* page, size_t from, size_t to) {
+    Sums a;
+    Sums b;
+    Extremes<Format> extremes = extremes_;
+    auto page_sum = hn::Zero(tag<uint64_t>);
+    for (size_t at = from; at < to; at += stride) {
+      for (size_t part = 0; part < stride; part += vector_bytes) {
+        if (part % 64 == 0) __builtin_prefetch(page + at + part + prefetch_bytes);
+        extremes.add(load<Bits>(page + at + part));
+        page_sum = hn::Add(page_sum, products(page + at + part, at + part));
+      }
+      add_pair<Format>(page + at, a, b);
+    }
+    extremes_ = extremes;
+    add_sums(a, b);
+    return total(page_sum);
+  }
+
+  /// Pads with what changes nothing: zeros for the sums, the first element for the extremes.
+  HWY_INLINE void add_tail(const std::byte* first, const std::byte* tail, size_t bytes) {
+    std::array<std::byte, stride> padded{};
+    std::memcpy(padded.data(), tail, bytes);
+    Sums a;
+    Sums b;
+    add_pair<Format>(padded.data(), a, b);
+    add_sums(a, b);
+    Bits filler = 0;
+    std::memcpy(&filler, first, sizeof(filler));
+    for (size_t part = 0; part < stride; part += vector_bytes) {
+      const auto real = hn::FirstN(tag<Bits>, (bytes - std::min(bytes, part)) / sizeof(Bits));
+      extremes_.add(hn::IfThenElse(real, load<Bits>(&padded[part]), hn::Set(tag<Bits>, filler)));
+    }
+  }
+
+  HWY_INLINE void add_sums(const Sums& a, const Sums& b) {
+    stats.sum += total(hn::Add(a.sum, b.sum));
+    stats.l1 += total(hn::Add(a.l1, b.l1));
+    squares_ += total(hn::Add(a.squares, b.squares));
+  }
+
+  Extremes<Format> extremes_;
+  double squares_ = 0;
+};
+
+/// A block as doubles, padded to whole vectors with NaNs, which every sum and extreme passes over.
+struct alignas(64) WideBlock {
+  std::array<double, block_elements> values;
+  size_t padded = 0;
+
+  HWY_INLINE Vec<double> at(size_t index) const { return hn::Load(tag<double>, &values[index]); }
+};
+
+Stats count_and_bound(const WideBlock& block, size_t count) {
+  const auto d = tag<double>;
+  const auto infinity = hn::Set(d, std::numeric_limits<double>::infinity());
+  auto min = infinity;
+  auto max = hn::Neg(infinity);
+  auto abs_min = infinity;
+  size_t finite_count = 0;
+  size_t zero_count = 0;
+  for (size_t i = 0; i < block.padded; i += hn::Lanes(d)) {
+    const auto x = block.at(i);
+    const auto finite = hn::Lt(hn::Abs(x), infinity);
+    min = hn::Min(min, hn::IfThenElse(finite, x, infinity));
+    max = hn::Max(max, hn::IfThenElse(finite, x, hn::Neg(infinity)));
+    abs_min = hn::Min(abs_min, hn::IfThenElse(finite, hn::Abs(x), infinity));
+    finite_count += hn::CountTrue(d, finite);
+    zero_count += hn::CountTrue(d, hn::Eq(x, hn::Zero(d)));
+  }
+  Stats stats{.count = static_cast<int64_t>(count),
+              .zero_count = static_cast<int64_t>(zero_count),
+              .min = hn::GetLane(hn::MinOfLanes(d, min)),
+              .max = hn::GetLane(hn::MaxOfLanes(d, max)),
+              .abs_min = hn::GetLane(hn::MinOfLanes(d, abs_min))};
+  if (finite_count == count) return stats;
+  for (size_t i = 0; i < block.padded; i += hn::Lanes(d)) {
+    stats.positive_inf_count += hn::CountTrue(d, hn::Eq(block.at(i), infinity));
+    stats.negative_inf_count += hn::CountTrue(d, hn::Eq(block.at(i), hn::Neg(infinity)));
+  }
+  stats.nan_count = static_cast<int64_t>(count - finite_count) - stats.inf_count();
+  return stats;
+}
+
+/// Fills in the sums and deviations, given the counts and extremes. Values are scaled by a power
+/// of two so that squares stay in range, and shifted by the smallest so that little cancels.
+void sum_with_care(const WideBlock& block, Stats& stats) {
+  const auto n = static_cast<double>(stats.finite_count());
+  if (n == 0) return;
+  const int exponent = std::clamp(std::ilogb(std::max(-stats.min, stats.max)), -1000, 1000);
+  const double unit = std::ldexp(1.0, exponent);
+  const auto d = tag<double>;
+  const auto infinity = hn::Set(d, std::numeric_limits<double>::infinity());
+  const auto scale = hn::Set(d, 1 / unit);
+  const auto shift = hn::Set(d, stats.abs_min / unit);
+  auto positives = hn::Zero(d);
+  auto negatives = hn::Zero(d);
+  auto offsets = hn::Zero(d);
+  auto squares = hn::Zero(d);
+  for (size_t i = 0; i < block.padded; i += hn::Lanes(d)) {
+    const auto finite = hn::Lt(hn::Abs(block.at(i)), infinity);
+    const auto x = hn::IfThenElseZero(finite, hn::Mul(block.at(i), scale));
+    const auto offset = hn::IfThenElseZero(finite, hn::Sub(hn::Abs(x), shift));
+    positives = hn::Add(positives, hn::Max(x, hn::Zero(d)));
+    negatives = hn::Sub(negatives, hn::Min(x, hn::Zero(d)));
+    offsets = hn::Add(offsets, offset);
+    squares = hn::MulAdd(offset, offset, squares);
+  }
+  const double positive = total(positives);
+  const double negative = total(negatives);
+  const double mean_offset = total(offsets) / n;
+  const double abs_variance = std::max(0.0, total(squares) / n - mean_offset * mean_offset);
+  stats.sum = (positive - negative) * unit;
+  stats.l1 = (positive + negative) * unit;
+  stats.abs_deviation = std::sqrt(abs_variance) * unit;
+  // The two variances differ by mean(|x|)^2 - mean(x)^2, which factors without cancelling.
+  stats.deviation = std::sqrt(abs_variance + 4 * (positive / n) * (negative / n)) * unit;
+}
+
+template <typename Format, typename Out>
+void convert_from(const std::byte* HWY_RESTRICT data, size_t count, Out* HWY_RESTRICT out) {
+  for (size_t i = 0; i < count; ++i) {
+    typename Format::Bits bits;
+    std::memcpy(&bits, data + i * sizeof(bits), sizeof(bits));
+    out[i] = static_cast<Out>(Format::value(bits));
+  }
+}
+
+template <typename Out>
+void convert(DType dtype, const std::byte* data, size_t count, Out* out) {
+  switch (dtype) {
+    case DType::float64:
+      return convert_from<Native<double>>(data, count, out);
+    case DType::float32:
+      return convert_from<Float32>(data, count, out);
+    case DType::float16:
+      return convert_from<Float16>(data, count, out);
+    case DType::bfloat16:
+      return convert_from<BFloat16>(data, count, out);
+    case DType::float8_e4m3fn:
+      return convert_from<Tabulated<Float8E4M3>>(data, count, out);
+    case DType::float8_e5m2:
+      return convert_from<Tabulated<Float8E5M2>>(data, count, out);
+    case DType::int8:
+      return convert_from<Native<int8_t>>(data, count, out);
+    case DType::int16:
+      return convert_from<Native<int16_t>>(data, count, out);
+    case DType::int32:
+      return convert_from<Native<int32_t>>(data, count, out);
+    case DType::int64:
+      return convert_from<Native<int64_t>>(data, count, out);
+    case DType::uint8:
+      return convert_from<Native<uint8_t>>(data, count, out);
+    case DType::uint16:
+      return convert_from<Native<uint16_t>>(data, count, out);
+    case DType::uint32:
+      return convert_from<Native<uint32_t>>(data, count, out);
+    case DType::uint64:
+      return convert_from<Native<uint64_t>>(data, count, out);
+    case DType::boolean:
+      return convert_from<Boolean>(data, count, out);
+    case DType::complex64:
+      return convert_from<Complex<float>>(data, count, out);
+    case DType::complex128:
+      return convert_from<Complex<double>>(data, count, out);
+  }
+}
+
+/// `bounds`, if given, already holds the counts and extremes.
+HWY_NOINLINE Stats careful_stats(DType dtype, const std::byte* data, size_t count,
+                                 const Stats* bounds) {
+  WideBlock block;
+  convert(dtype, data, count, block.values.data());
+  for (block.padded = count; block.padded % hn::Lanes(tag<double>) != 0; ++block.padded) {
+    block.values[block.padded] = std::numeric_limits<double>::quiet_NaN();
+  }
+  Stats stats = bounds != nullptr ? *bounds : count_and_bound(block, count);
+  sum_with_care(block, stats);
+  return stats;
+}
+
+template <typename Format>
+Stats float_stats(DType dtype, const std::byte* data, size_t count, uint64_t page) {
+  QuickPass<Format> quick(data, count, page);
+  if (quick.finish()) return quick.stats;
+  Stats stats = careful_stats(dtype, data, count, quick.finite ? &quick.stats : nullptr);
+  stats.checksum = quick.stats.checksum;
+  return stats;
+}
+
+/// For one-byte types, whose sums float32 holds without rounding that matters.
+HWY_NOINLINE Stats byte_stats(DType dtype, const std::byte* data, size_t count) {
+  alignas(64) std::array<float, block_elements> floats;
+  convert(dtype, data, count, floats.data());
+  const auto* bytes = reinterpret_cast<const std::byte*>(floats.data());
+  return float_stats<Float32>(DType::float32, bytes, count, 0);
+}
+
+Stats block_stats_here(DType dtype, const std::byte* data, size_t count, uint64_t page) {
+  if (dtype == DType::float32) return float_stats<Float32>(dtype, data, count, page);
+  if (dtype == DType::bfloat16) return float_stats<BFloat16>(dtype, data, count, page);
+  if (dtype == DType::float16) return float_stats<Float16>(dtype, data, count, page);
+  const size_t width = size_of(dtype);
+  const uint64_t sum = checksum(data, count * width, page);
+  Stats stats =
+      width == 1 ? byte_stats(dtype, data, count) : careful_stats(dtype, data, count, nullptr);
+  stats.checksum = sum;
+  return stats;
+}
+
+void widen_here(DType dtype, const std::byte* data, size_t count, double* out) {
+  convert(dtype, data, count, out);
+}
+
+}  // namespace
+}  // namespace tensortap::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tensortap {
+
+HWY_EXPORT(block_stats_here);
+HWY_EXPORT(widen_here);
+
+Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page) {
+  return HWY_DYNAMIC_DISPATCH(block_stats_here)(dtype, data, count, first_page);
+}
+
+void widen(DType dtype, const std::byte* data, size_t count, double* out) {
+  HWY_DYNAMIC_DISPATCH(widen_here)(dtype, data, count, out);
+}
+
+}  // namespace tensortap
+#endif

@@ -1,0 +1,18 @@
+// The vector code's entry points. Each picks the best instruction set when it is first called.
+#pragma once
+
+#include <tensortap/stats.hpp>
+
+namespace tensortap {
+
+/// The most elements that `block_stats` takes. A block that needs a second look is still in cache.
+inline constexpr size_t block_elements = 8192;
+
+/// The statistics of consecutive elements that begin at checksum page `first_page` of their
+/// tensor. The checksum is the sum of their pages' terms.
+Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page);
+
+/// Converts consecutive elements to doubles; a complex one gives its magnitude.
+void widen(DType dtype, const std::byte* data, size_t count, double* out);
+
+}  // namespace tensortap

@@ -1,0 +1,60 @@
+#include <tensortap/tensor_view.hpp>
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <functional>
+#include <numeric>
+
+#include <tensortap/error.hpp>
+
+#include "kernels.hpp"
+
+namespace tensortap {
+
+int64_t TensorView::count() const {
+  return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
+}
+
+bool TensorView::contiguous() const {
+  int64_t expected = 1;
+  for (size_t dim = strides.size(); dim-- > 0;) {
+    if (shape[dim] != 1 && strides[dim] != expected) return false;
+    expected *= shape[dim];
+  }
+  return true;
+}
+
+void TensorView::check() const {
+  if (device.type != Device::Type::cpu) {
+    throw Error("the tensor is on a CUDA device; copy it to the host first");
+  }
+  if (shape.size() > max_rank) {
+    throw Error(fmt::format("a tensor may have {} dimensions, not {}", max_rank, shape.size()));
+  }
+  if (!strides.empty() && strides.size() != shape.size()) {
+    throw Error(fmt::format("{} strides for {} dimensions", strides.size(), shape.size()));
+  }
+  if (std::ranges::any_of(shape, [](int64_t size) { return size < 0; })) {
+    throw Error(fmt::format("the shape [{}] has a negative size", fmt::join(shape, ", ")));
+  }
+  if (data == nullptr && count() > 0) throw Error("the tensor has elements but no data");
+}
+
+std::vector<double> to_doubles(const TensorView& tensor) {
+  const Array dense = Array::copy_of(tensor);
+  std::vector<double> values(tensor.count());
+  widen(tensor.dtype, dense.bytes.data(), values.size(), values.data());
+  return values;
+}
+
+Array Array::copy_of(const TensorView& tensor) {
+  tensor.check();
+  Array array{tensor.dtype,
+              {tensor.shape.begin(), tensor.shape.end()},
+              std::vector<std::byte>(tensor.count() * size_of(tensor.dtype))};
+  copy_elements(tensor, 0, tensor.count(), array.bytes.data());
+  return array;
+}
+
+}  // namespace tensortap
