@@ -23,12 +23,11 @@ CapturePlan::CapturePlan(HookConfig config) : config_(std::move(config)) {
   for (const std::string& pattern : config_.include_regex) {
     config_.get_collection("default").include(pattern);
   }
-  const bool first = config_.worker == "worker_0" || !config_.worker.starts_with("worker_");
   for (const std::string& name : included_names()) {
     include(name);
     const bool shared = config_.include_workers == IncludeWorkers::all ||
                         (config_.include_workers == IncludeWorkers::automatic && name == "health");
-    if (!first && !shared) {
+    if (!config_.leads() && !shared) {
       saved_.pop_back();
       entries_.pop_back();
     }

@@ -58,6 +58,10 @@ std::string_view to_string(Role role) { return role_names.at(static_cast<size_t>
 
 Role parse_role(std::string_view name) { return parse_enum<Role>("role", name, role_names); }
 
+Role parameter_role(std::string_view name) {
+  return name.find("bias", name.find_last_of("./") + 1) == std::string_view::npos ? weight : bias;
+}
+
 std::vector<std::string> builtin_collections() {
   std::vector<std::string> names;
   names.reserve(builtins.size());

@@ -52,6 +52,11 @@ struct HookConfig {
   /// The collection of this name, created if need be. It is saved only if it is also included.
   Collection& get_collection(const std::string& name);
 
+  /// Whether this is worker_0 or a side writer, and so saves every included collection.
+  bool leads() const { return worker == "worker_0" || !worker.starts_with("worker_"); }
+  /// Whether this worker writes anything.
+  bool writes() const { return !dry_run && (leads() || include_workers != IncludeWorkers::one); }
+
   /// Throws ConfigError for a bad schedule, reduction, pattern or worker. Names of collections are
   /// not checked, since they may be defined until the first step.
   void check() const;

@@ -35,6 +35,9 @@ std::string_view to_string(Role role);
 /// The reverse of `to_string`. Throws ConfigError.
 Role parse_role(std::string_view name);
 
+/// A bias if the last part of the parameter's name says so, and otherwise a weight.
+Role parameter_role(std::string_view name);
+
 /// A set of roles.
 class Roles {
  public:

@@ -1,0 +1,35 @@
+// The commands of trial-analyze. Each prints to standard output and returns the exit code.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace tensortap::cli {
+
+inline constexpr int nothing_wrong = 0;
+inline constexpr int something_wrong = 1;
+inline constexpr int could_not_do_it = 2;
+
+/// Every command's arguments.
+struct Options {
+  std::string directory;
+  std::string format = "text";
+  std::vector<std::string> rules;
+  std::string tensor;
+  std::string mode = "global";
+  std::string worker;
+  std::optional<std::string> collection;
+  std::vector<std::string> patterns;
+  std::vector<std::string> statistics;
+  bool all_steps = false;
+
+  bool json() const { return format == "json"; }
+};
+
+int diagnose(const Options& options);
+int list(const Options& options);
+int show(const Options& options);
+int list_rules(const Options& options);
+
+}  // namespace tensortap::cli

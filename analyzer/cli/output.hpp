@@ -1,0 +1,28 @@
+// What the commands share in printing. Text from a trial goes through here, and so stays text.
+#pragma once
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <tensortap/trial.hpp>
+
+namespace tensortap::cli {
+
+using Json = nlohmann::ordered_json;
+
+void print_line(std::string_view text = {});
+/// Prints `text` wrapped to the width of a page, with each line indented.
+void print_paragraph(std::string_view text, size_t indent);
+/// Prints aligned columns.
+void print_table(const std::vector<std::vector<std::string>>& rows, size_t indent = 0);
+void print_json(const Json& json);
+
+/// JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf".
+Json json_number(double value);
+
+/// "runs/a: finished; 300 TRAIN, 16 EVAL steps; 24 tensors".
+std::string summary_of(const Trial& trial);
+/// How many steps were saved in each mode that has any.
+std::map<Mode, size_t> steps_by_mode(const Trial& trial);
+
+}  // namespace tensortap::cli

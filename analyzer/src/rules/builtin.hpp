@@ -1,0 +1,13 @@
+#pragma once
+
+#include <tensortap/rule.hpp>
+
+namespace tensortap {
+
+RuleSpec all_zero();
+RuleSpec exploding_tensor();
+RuleSpec loss_not_decreasing();
+RuleSpec unchanged_tensor();
+RuleSpec vanishing_gradient();
+
+}  // namespace tensortap

@@ -1,0 +1,5 @@
+add_executable(bench_core EXCLUDE_FROM_ALL core.cpp plain_read.cpp)
+target_include_directories(bench_core PRIVATE .)
+target_link_libraries(bench_core PRIVATE tensortap::torch tensortap_highway fmt::fmt)
+set_target_properties(bench_core PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_custom_target(benchmarks DEPENDS bench_core)

@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Runs the benchmarks, pinned to one core. The argument is the build directory.
+set -euo pipefail
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+mnist --out-dir "$scratch/demo" >/dev/null
+lscpu | sed -n 's/^Model name: */Processor: /p'
+core=$(taskset --cpu-list --pid $$ | grep -o '[0-9]*$')
+OMP_NUM_THREADS=1 taskset --cpu-list "$core" "$1/benchmarks/bench_core" "$scratch" "$scratch/demo"

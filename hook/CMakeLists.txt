@@ -1,0 +1,9 @@
+tensortap_library(hook
+  SOURCES src/buffer_pool.cpp src/hook.cpp src/hook_state.cpp src/loss_scale.cpp src/naming.cpp
+          src/pipeline.cpp src/recorder.cpp
+  PUBLIC tensortap::trial
+  PRIVATE Threads::Threads)
+
+if(Torch_FOUND)
+  add_subdirectory(torch)
+endif()

@@ -1,0 +1,292 @@
+#include <tensortap/hook.hpp>
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "hook_state.hpp"
+
+namespace tensortap {
+namespace {
+
+HookConfig writing_to(const std::filesystem::path& out_dir, HookConfig config) {
+  config.out_dir = out_dir;
+  return config;
+}
+
+}  // namespace
+
+StepScope::StepScope(Hook& hook, Mode mode) : hook_(hook) { hook_.begin_step(mode); }
+
+StepScope::~StepScope() { hook_.end_step(std::uncaught_exceptions() == exceptions_); }
+
+Hook::Hook(const std::filesystem::path& out_dir, HookConfig config)
+    : Hook(writing_to(out_dir, std::move(config))) {}
+
+Hook::Hook(HookConfig config) : state_(std::make_unique<State>(std::move(config))) {
+  state_->config.check();
+  state_->open();
+}
+
+Hook::~Hook() {
+  if (state_->forked()) {
+    // The threads that its members would wait for do not exist in a child.
+    [[maybe_unused]] const State* const abandoned = state_.release();
+    return;
+  }
+  try {
+    if (!state_->recorder && state_->waiting.empty())
+      state_->discard();
+    else
+      close();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+}
+
+std::unique_lock<std::recursive_mutex> Hook::lock() const {
+  return state_->forked() ? std::unique_lock<std::recursive_mutex>()
+                          : std::unique_lock(state_->mutex);
+}
+
+const HookConfig& Hook::config() const { return state_->config; }
+
+HookConfig& Hook::configure() {
+  const auto held = lock();
+  if (state_->recorder) throw ConfigError("what is saved cannot change after the first step");
+  return state_->config;
+}
+
+void Hook::resolve_modules(Collection& collection) {
+  throw ConfigError(
+      fmt::format("collection '{}' names a module, but this hook has no model", collection.name));
+}
+
+void Hook::start() {
+  State& state = *state_;
+  std::optional<CapturePlan> plan;
+  try {
+    HookConfig resolved = state.config;
+    for (auto& [name, collection] : resolved.collections) {
+      if (!collection.modules.empty()) resolve_modules(collection);
+    }
+    plan.emplace(std::move(resolved));
+  } catch (const std::exception&) {
+    state.discard();
+    throw;
+  }
+  for (const std::string& name : plan->unused()) {
+    warn(fmt::format("collection '{}' is not saved, because include_collections does not list it",
+                     name));
+  }
+  state.open();
+  if (const std::optional<int64_t> first = state.first_step) {
+    state.counters[Mode::global] = state.counters[Mode::train] = *first;
+    if (state.pipeline)
+      state.pipeline->run([&](Writer& writer) { state.counters = writer.rewind(*first); });
+  }
+  state.recorder = std::make_unique<Recorder>(std::move(*plan), state.pipeline.get());
+}
+
+void Hook::set_mode(Mode mode) {
+  const auto held = lock();
+  state_->mode = mode;
+  state_->mode_is_set = true;
+}
+
+void Hook::imply_mode(Mode mode) {
+  const auto held = lock();
+  if (!state_->mode_is_set) state_->mode = mode;
+}
+
+Mode Hook::mode() const {
+  const auto held = lock();
+  return state_->mode;
+}
+
+void Hook::set_step(int64_t step) {
+  const auto held = lock();
+  if (step < 0 || step >= int64_t{1} << 60)
+    throw ConfigError(fmt::format("there is no step {}", step));
+  if (state_->recorder) throw ConfigError("set_step must come before the first step");
+  state_->first_step = step;
+}
+
+void Hook::record_waiting_values() {
+  for (const auto& entry : std::exchange(state_->waiting, {})) {
+    guard(entry.first.info.name, [&] { state_->record(entry.first, entry.second.view()); });
+  }
+}
+
+void Hook::begin_step(Mode mode) {
+  const auto held = lock();
+  State& state = *state_;
+  if (!state.active()) return;
+  if (state.in_step) throw Error("a step has begun inside another; end the first one's scope");
+  if (!state.recorder) start();
+  state.mode = mode;
+  state.in_step = true;
+  state.step_start = std::chrono::steady_clock::now();
+  state.loss_scale.begin_step();
+  state.recorder->begin({.counters = state.counters, .start_time = time_now(), .mode = mode});
+  record_waiting_values();
+  if (!due_roles().empty()) guard("the model", [&] { step_began(); });
+}
+
+void Hook::end_step(bool complete) {
+  const auto held = lock();
+  State& state = *state_;
+  if (!state.recording()) return;
+  if (!due_roles().empty()) guard("the model", [&] { step_ending(); });
+  if (state.loss_scale.in_use() && due_roles().has(Role::loss_scale)) {
+    const double scale = state.loss_scale.value();
+    record(declare({"optimizer/loss_scale", Role::loss_scale}), {&scale, DType::float64});
+  }
+  Step& step = state.recorder->step();
+  step.complete = complete ? 1 : 0;
+  step.seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - state.step_start).count();
+  guard("a step", [&] { state.recorder->send(); });
+  state.counters = state.counters.after(step.mode);
+  state.in_step = false;
+}
+
+bool Hook::in_step() const {
+  const auto held = lock();
+  return state_->recording();
+}
+
+void Hook::require_step(std::string_view call) const {
+  const auto held = lock();
+  if (state_->active() && !state_->in_step) {
+    throw Error(fmt::format(
+        "{} was called outside a step; keep the scope: auto step = hook.step(mode);", call));
+  }
+}
+
+Roles Hook::due_roles() const {
+  const auto held = lock();
+  return state_->recording() ? state_->recorder->plan().due_roles() : Roles();
+}
+
+void Hook::save_scalar(const std::string& name, double value, bool sm_metric,
+                       std::optional<double> timestamp) {
+  const auto held = lock();
+  UserValue scalar{{"scalar/" + name, Role::scalar}, timestamp.value_or(time_now())};
+  if (sm_metric) scalar.info.collections = {"sm_metrics"};
+  if (state_->active()) state_->save(std::move(scalar), {&value, DType::float64});
+}
+
+void Hook::save_tensor(const std::string& name, const TensorView& tensor,
+                       const std::vector<std::string>& collections) {
+  const auto held = lock();
+  if (!state_->active()) return;
+  if (collections.empty())
+    throw ConfigError(fmt::format("'{}' needs a collection to be saved in", name));
+  std::ranges::for_each(collections, check_name);
+  state_->save({{.name = name, .collections = collections}}, tensor);
+  if (state_->recorder) return;
+  for (const std::string& collection : collections)
+    state_->config.get_collection(collection).tensor_names.insert(name);
+}
+
+void Hook::set_loss_scale(double scale) {
+  const auto held = lock();
+  state_->loss_scale.declare(scale);
+}
+
+void Hook::flush() {
+  const auto held = lock();
+  if (state_->active() && state_->pipeline) state_->pipeline->run(&Writer::flush);
+}
+
+bool Hook::close() {
+  const auto held = lock();
+  State& state = *state_;
+  if (!state.active()) return state.intact;
+  end_step(false);
+  if (!state.recorder) {
+    state.closed = true;  // It stays so if the configuration turns out to be bad.
+    start();
+    state.closed = false;
+    if (!state.waiting.empty()) const StepScope only_step = step();
+  }
+  // No step will follow, so what waits for one goes to the last.
+  record_waiting_values();
+  state.recorder->send();
+  state.closed = true;
+  if (!state.pipeline) return true;
+  std::string failure;
+  state.pipeline->run([&](Writer& writer) { failure = writer.close(state.counters); });
+  state.pipeline.reset();
+  state.intact = failure.empty();
+  if (!state.intact)
+    warn(fmt::format("the trial in {} is not whole: {}", state.config.out_dir.string(), failure));
+  return state.intact;
+}
+
+TensorId Hook::declare(TensorInfo info) {
+  const auto held = lock();
+  if (!state_->recorder) throw Error("a tensor cannot be declared before the first step");
+  return state_->recorder->declare(std::move(info));
+}
+
+const std::string& Hook::name_of(TensorId id) const {
+  const auto held = lock();
+  return state_->recorder->info(id).name;
+}
+
+Request Hook::request(TensorId id) const {
+  const auto held = lock();
+  return state_->recording() ? state_->recorder->request(id) : Request();
+}
+
+void Hook::record(TensorId id, const TensorView& tensor, bool frozen) {
+  const auto held = lock();
+  const Request wanted = request(id);
+  if (!wanted.due) return;
+  guard(name_of(id), [&] {
+    state_->recorder->add(id, tensor, wanted, state_->scale_for(id),
+                          {.frozen = static_cast<uint8_t>(frozen)});
+  });
+}
+
+void Hook::record_sparse(TensorId id, const TensorView& values, const TensorView& indices,
+                         std::span<const int64_t> shape) {
+  const auto held = lock();
+  if (!request(id).due) return;
+  guard(name_of(id),
+        [&] { state_->recorder->add_sparse(id, values, indices, shape, state_->scale_for(id)); });
+}
+
+void Hook::observe_loss_gradient(double gradient) {
+  const auto held = lock();
+  state_->loss_scale.observe(gradient);
+}
+
+void Hook::observe(ModuleState state) {
+  const auto held = lock();
+  if (state_->recording()) state_->recorder->step().module_state = state;
+}
+
+void Hook::observe(Update update) {
+  const auto held = lock();
+  if (state_->recording()) state_->recorder->step().update = update;
+}
+
+void Hook::report(Note::Kind kind, const std::string& text) {
+  const auto held = lock();
+  State& state = *state_;
+  if (!state.active() || !state.reported.insert(text).second) return;
+  if (kind == Note::Kind::gap) warn(text + "; training goes on");
+  const Note note{kind, text, state.mode, state.counters, state.counters[Mode::global]};
+  if (state.pipeline) state.pipeline->send([note](Writer& writer) { writer.note(note); });
+}
+
+void Hook::report_failure(std::string_view what, const std::exception& error) {
+  const std::string_view message = error.what();  // LibTorch's go on to a backtrace.
+  report(Note::Kind::gap,
+         fmt::format("could not capture {}: {}", what, message.substr(0, message.find('\n'))));
+}
+
+}  // namespace tensortap

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <chrono>
+
+#include "loss_scale.hpp"
+#include "recorder.hpp"
+
+namespace tensortap {
+
+/// A scalar or tensor that the user hands over.
+struct UserValue {
+  TensorInfo info;
+  double timestamp = 0;
+};
+
+/// A number that is different in a forked child.
+int forks_so_far();
+
+/// In seconds since the Unix epoch.
+double time_now();
+
+struct Hook::State {
+  explicit State(HookConfig given) : config(std::move(given)) {}
+
+  bool forked() const { return forks != forks_so_far(); }
+  bool active() const { return !forked() && !closed; }
+  bool recording() const { return active() && in_step; }
+
+  /// Creates the trial's folder, unless this worker writes nothing.
+  void open();
+  /// Removes it again.
+  void discard();
+  /// Records the value now, or keeps a copy for the next step.
+  void save(UserValue value, const TensorView& tensor);
+  void record(const UserValue& value, const TensorView& tensor);
+  double scale_for(TensorId id) const;
+
+  HookConfig config;
+  int forks = forks_so_far();
+  mutable std::recursive_mutex mutex;
+  std::unique_ptr<Pipeline> pipeline;
+  /// There from the first step on.
+  std::unique_ptr<Recorder> recorder;
+
+  Mode mode = Mode::global;
+  bool mode_is_set = false;
+  StepCounters counters;
+  std::optional<int64_t> first_step;
+  bool in_step = false;
+  bool closed = false;
+  bool intact = true;
+  std::chrono::steady_clock::time_point step_start;
+  LossScale loss_scale;
+
+  /// Values that wait for the next step, and the names that were first used before any step.
+  std::vector<std::pair<UserValue, Array>> waiting;
+  std::set<std::string> leading_names;
+  std::set<std::string> reported;
+};
+
+}  // namespace tensortap

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <torch/torch.h>
+
+#include <tensortap/hook.hpp>
+
+namespace tensortap {
+
+/// A view of a dense tensor in host memory, valid while the tensor lives unchanged.
+/// Throws Error for any other kind of tensor.
+TensorView view_of(const at::Tensor& tensor);
+
+/// The hook for a LibTorch training loop. The model's `forward()` needs no edits.
+///
+/// A step is the scope of `step(mode)`, and sees the operators that run on the scope's thread.
+/// Registered modules and optimizers must be alive during every step.
+class TorchHook : public Hook {
+ public:
+  explicit TorchHook(const std::filesystem::path& out_dir, HookConfig config = {});
+  explicit TorchHook(HookConfig config);
+  ~TorchHook() override;
+
+  /// Captures the module's parameters, gradients, buffers and layers. Call it once for each model.
+  void register_module(torch::nn::Module& module);
+  /// Captures the optimizer's learning rates and state. Until `set_mode`, the mode becomes TRAIN.
+  void wrap_optimizer(torch::optim::Optimizer& optimizer);
+
+  /// Saves the loss. Call it inside a step and before `backward()`. Throws Error outside a step.
+  void record_loss(const at::Tensor& loss, const std::string& name = "loss");
+  /// Says that this is the model's output. It is needed only where no loss operator of LibTorch's
+  /// consumes the output, as when predicting.
+  void record_output(const at::Tensor& output);
+  /// Treats `tensor` as the output of a layer called `name`, and returns it.
+  at::Tensor tap(const std::string& name, const at::Tensor& tensor);
+
+  using Hook::save_scalar;
+  using Hook::save_tensor;
+  /// The same for a tensor of one element.
+  void save_scalar(const std::string& name, const at::Tensor& value, bool sm_metric = false,
+                   std::optional<double> timestamp = {});
+  /// The same for a tensor on any device.
+  void save_tensor(const std::string& name, const at::Tensor& tensor,
+                   const std::vector<std::string>& collections = {"default"});
+
+ private:
+  void resolve_modules(Collection& collection) override;
+  void step_began() override;
+  void step_ending() override;
+
+  struct Adapter;
+  std::unique_ptr<Adapter> adapter_;
+};
+
+}  // namespace tensortap

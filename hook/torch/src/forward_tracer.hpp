@@ -1,0 +1,102 @@
+#pragma once
+
+#include <functional>
+
+#include "model_index.hpp"
+
+namespace tensortap {
+
+/// The ids of layers' tensors, kept from step to step.
+class LayerIds {
+ public:
+  struct Ids {
+    TensorId value;
+    /// Set for outputs.
+    std::optional<TensorId> gradient;
+  };
+  /// The ids of the next tensor in this role of the layer, counting from the start of the pass.
+  const Ids& next(Hook& hook, const std::string& layer, Role role, std::string_view operation);
+  void start_pass() { ++pass_; }
+
+ private:
+  struct Sequence {
+    std::vector<Ids> ids;
+    size_t used = 0;
+    uint64_t pass = 0;
+  };
+  std::map<Role, std::unordered_map<std::string, Sequence>> sequences_;
+  uint64_t pass_ = 1;
+};
+
+/// Works out, from the operators of one step, which are a model's layers, and records them.
+///
+/// It follows the data. An operator is a layer if it consumes a parameter or a buffer, and is then
+/// named after their module; or if it consumes a layer's output, and is then named after itself.
+/// What enters the first of them is the model's input, and what enters a loss is its output.
+class ForwardTracer {
+ public:
+  /// Records a layer's output and arranges for its gradient to be recorded.
+  using RecordOutput = std::function<void(const LayerIds::Ids&, const at::Tensor&)>;
+
+  ForwardTracer(Hook& hook, ModelIndex& models, LayerIds& ids, RecordOutput record_output);
+
+  void operator_starts(std::string_view name, std::span<const at::Tensor> inputs);
+  void operator_ended(std::span<const at::Tensor> outputs);
+
+  /// Records a model's output, and ends the pass.
+  void model_output(const at::Tensor& output);
+  /// What follows a pass is not the model's doing, until a parameter is consumed again.
+  void end_pass() { pass_ended_ = true; }
+  /// Lets go of the tensors of passes so far.
+  void forget();
+
+  bool saw_layer() const { return saw_layer_; }
+  bool saw_output() const { return saw_output_; }
+
+ private:
+  /// Where a tensor came from: out of a model's layer or, with an owner, out of its parameters.
+  struct Origin {
+    size_t model;
+    const Owner* owner = nullptr;
+  };
+  /// What is known of the running operator.
+  struct Call {
+    std::string_view name{};
+    bool in_place = false;
+    /// What its outputs inherit; nothing if it is none of our business.
+    std::optional<Origin> origin{};
+    bool is_layer = false;
+    const Owner* owner = nullptr;
+    const c10::StorageImpl* first_storage = nullptr;
+    /// The inputs that are not parameters.
+    c10::SmallVector<at::Tensor, 4> data{};
+    std::string layer{};
+  };
+
+  std::optional<Origin> origin_of(const at::Tensor& tensor) const;
+  void classify(std::span<const at::Tensor> inputs);
+  void enter_layer(size_t model);
+  void model_input(size_t model, const at::Tensor& input);
+  std::string_view operation() const;
+
+  Hook& hook_;
+  ModelIndex& models_;
+  LayerIds& ids_;
+  RecordOutput record_output_;
+  /// By storage, so that views need no tracking. The weak reference stops the address being reused.
+  std::unordered_map<const c10::StorageImpl*,
+                     std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, Origin>>
+      origins_;
+  std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, at::UndefinedTensorImpl>> inputs_;
+  Call call_;
+  bool pass_ended_ = false;
+  bool saw_layer_ = false;
+  bool saw_output_ = false;
+};
+
+/// Whether an operator of this name changes its first argument.
+inline bool is_in_place(std::string_view name) {
+  return name.ends_with('_') && !name.ends_with("__");
+}
+
+}  // namespace tensortap

@@ -1,0 +1,18 @@
+#!/usr/bin/env bash
+# Builds and tests the core against Debian's own packages, with no LibTorch, CUDA or Python.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd -P)
+packages=(cmake g++ ninja-build libcli11-dev libfmt-dev libgmock-dev libhdf5-dev libhwy-dev
+  libpcre2-dev libxxhash-dev libzstd-dev nlohmann-json3-dev)
+if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
+  as_root=$([[ $EUID -eq 0 ]] || echo sudo)
+  $as_root apt-get update -qq
+  $as_root apt-get install -y -qq "${packages[@]}"
+fi
+
+export PATH=/usr/bin:/bin
+cmake -S "$root" -B "$root/build/debian" -G Ninja --log-level=WARNING -DTENSORTAP_DEVELOPER=ON \
+  -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON
+cmake --build "$root/build/debian" -j "$(nproc)" --target all tests
+ctest --test-dir "$root/build/debian" --output-on-failure --no-tests=error -j "$(nproc)"

@@ -1,0 +1,309 @@
+#include <tensortap/analysis.hpp>
+
+#include <cmath>
+
+#include <tensortap/hook.hpp>
+#include <tensortap/naming.hpp>
+
+#include "support.hpp"
+
+namespace tensortap {
+namespace {
+
+const TensorInfo w1 = parameter_info("Net", "fc1.weight");
+const TensorInfo w2 = parameter_info("Net", "fc2.weight");
+const TensorInfo bias = parameter_info("Net", "fc2.bias");
+const TensorInfo buffer = buffer_info("Net", "mask");
+const TensorInfo input = layer_info("Net", Role::input, 0);
+const TensorInfo out1 = layer_info("fc1", Role::layer_output, 0);
+const TensorInfo out2 = layer_info("fc2", Role::layer_output, 0);
+const TensorInfo loss{"loss", Role::loss};
+const TensorInfo rate = learning_rate_info(0, 0);
+
+/// One step of a healthy run, which each test then alters. An empty tensor is not recorded.
+struct Script {
+  std::vector<float>& operator[](const TensorInfo& info) { return values[info.name]; }
+
+  int step = 0;
+  std::map<std::string, std::vector<float>> values{};
+  bool frozen = false;
+  bool updates = true;
+  std::optional<double> loss_scale{};
+};
+
+class Rules : public InTemporaryDirectory {
+ protected:
+  void run(int steps, const std::function<void(Script&)>& alter) {
+    remove_all(dir);
+    Hook hook(dir);
+    const std::vector order{w1,
+                            w2,
+                            bias,
+                            buffer,
+                            input,
+                            out1,
+                            out2,
+                            loss,
+                            gradient_info(out2),
+                            gradient_info(out1),
+                            gradient_info(w1),
+                            gradient_info(w2),
+                            gradient_info(bias),
+                            rate,
+                            learning_rate_info(1, 0)};
+    for (int step = 0; step < steps; ++step) {
+      Script script{step};
+      for (const TensorInfo& info : std::span(order).first(order.size() - 1))
+        script[info] = {noise(), 1 + noise()};
+      script[loss] = {2 * std::pow(0.97F, static_cast<float>(step))};
+      script[rate] = {0.01F};
+      alter(script);
+      const auto scope = hook.step(Mode::train);
+      if (script.loss_scale) hook.set_loss_scale(*script.loss_scale);
+      if (script.updates) hook.observe(Update::applied);
+      for (const TensorInfo& info : order) {
+        if (script[info].empty()) continue;
+        hook.record(hook.declare(info), floats(script[info]).view(),
+                    script.frozen && info.name == w1.name);
+      }
+    }
+  }
+
+  /// Each finding as "rule tensor step".
+  std::vector<std::string> findings(int steps, const std::function<void(Script&)>& alter,
+                                    const std::string& rule = "") {
+    run(steps, alter);
+    analysis = rule.empty() ? analyze(Trial(dir)) : analyze(Trial(dir), {RuleChoice::parse(rule)});
+    std::vector<std::string> lines;
+    for (const Finding& finding : analysis.findings) {
+      lines.push_back(finding.rule + " " + finding.tensor + " " +
+                      std::to_string(finding.step.mode_step()));
+    }
+    return lines;
+  }
+
+  float noise() { return std::normal_distribution<float>(0, 0.1F)(random); }
+
+  std::mt19937 random{10};
+  Analysis analysis;
+};
+
+TEST_F(Rules, AHealthyRunPassesThemAll) {
+  EXPECT_THAT(findings(60, [](Script&) {}), IsEmpty());
+  for (const RuleOutcome& rule : analysis.rules)
+    EXPECT_EQ(rule.status, RuleStatus::passed) << rule.name;
+}
+
+TEST_F(Rules, OneThatLacksItsDataIsNotEvaluatedAndNeverPasses) {
+  EXPECT_THAT(findings(10, [](Script&) {}), IsEmpty());
+  EXPECT_EQ(analysis.rules[2].status, RuleStatus::not_evaluated);
+  EXPECT_THAT(analysis.rules[2].needs, HasSubstr("30 or more"));
+  EXPECT_FALSE(analysis.inconclusive);
+  EXPECT_TRUE(analyze(Trial(dir), {RuleChoice::parse("LossNotDecreasing")}).inconclusive);
+  run(3, [](Script& s) { s.values.clear(); });
+  EXPECT_TRUE(analyze(Trial(dir)).inconclusive);
+}
+
+TEST_F(Rules, ExplodingTensorNamesTheProducerAndNotThoseThatPassItOn) {
+  const auto spread = [](Script& s) {
+    if (s.step >= 5) s[out2][0] = s[loss][0] = s[gradient_info(w1)][0] = NAN;
+    if (s.step >= 6) s[w1] = s[out1] = {NAN, NAN};
+  };
+  EXPECT_THAT(findings(20, spread), ElementsAre("exploding_tensor fc2_output_0 5"));
+  EXPECT_THAT(analysis.findings[0].message,
+              AllOf(HasSubstr("1 NaN in 2 elements"), HasSubstr("fc1_output_0 lay between")));
+  EXPECT_EQ(analysis.findings[0].severity, Severity::error);
+}
+
+TEST_F(Rules, ExplodingTensorSaysWhenTheGradientWasFinite) {
+  EXPECT_THAT(findings(5,
+                       [](Script& s) {
+                         if (s.step == 3) s[w2][0] = NAN;
+                       }),
+              ElementsAre("exploding_tensor Net_fc2.weight 3"));
+  EXPECT_THAT(analysis.findings[0].message, HasSubstr("gradient was finite"));
+}
+
+TEST_F(Rules, ExplodingTensorTellsAMaskFromTheLogOfZero) {
+  const auto masked = [](Script& s) { s[buffer][0] = s[out1][0] = -INFINITY; };
+  EXPECT_THAT(findings(5, masked), IsEmpty());
+  EXPECT_THAT(findings(5,
+                       [&](Script& s) {
+                         masked(s);
+                         if (s.step == 3) s[out2][0] = NAN;
+                       }),
+              ElementsAre("exploding_tensor fc2_output_0 3"));
+  EXPECT_THAT(findings(5,
+                       [](Script& s) {
+                         if (s.step == 3) {
+                           s[out1][0] = -INFINITY;
+                           s[out2][0] = NAN;
+                         }
+                       }),
+              ElementsAre("exploding_tensor fc1_output_0 3"));
+}
+
+TEST_F(Rules, ExplodingTensorCanBeLimitedToNans) {
+  const auto overflow = [](Script& s) { s[input][0] = INFINITY; };
+  EXPECT_THAT(findings(2, overflow, "exploding_tensor"),
+              ElementsAre("exploding_tensor Net_input_0 0"));
+  EXPECT_THAT(findings(2, overflow, "exploding_tensor:only_nan=True"), IsEmpty());
+}
+
+TEST_F(Rules, OverflowsUnderALossScaleCountOnlyIfTheyLastOrSpoilAWeight) {
+  const auto overflow_until = [](int end) {
+    return [end](Script& s) {
+      s.loss_scale = 1024;
+      if (s.step < end) s[gradient_info(w2)][0] = INFINITY;
+    };
+  };
+  EXPECT_THAT(findings(40, overflow_until(4)), IsEmpty());
+  EXPECT_THAT(findings(40, overflow_until(40)),
+              ElementsAre("exploding_tensor gradient/Net_fc2.weight 0"));
+  EXPECT_THAT(findings(9,
+                       [&](Script& s) {
+                         overflow_until(4)(s);
+                         if (s.step >= 4) s[w2][0] = NAN;
+                       }),
+              ElementsAre("exploding_tensor gradient/Net_fc2.weight 3"));
+}
+
+TEST_F(Rules, VanishingGradientNeedsALastingFadeOfAWeightsGradient) {
+  const auto fade = [](const TensorInfo& of, int first, int end) {
+    return [=](Script& s) {
+      if (s.step >= first && s.step < end) s[gradient_info(of)] = {1e-9F, -1e-9F};
+    };
+  };
+  EXPECT_THAT(findings(40, fade(w1, 7, 30)),
+              ElementsAre("vanishing_gradient gradient/Net_fc1.weight 7"));
+  EXPECT_THAT(findings(4, fade(w1, 0, 4)),
+              ElementsAre("vanishing_gradient gradient/Net_fc1.weight 0"));
+  EXPECT_THAT(findings(40, fade(w1, 7, 10)), IsEmpty());
+  EXPECT_THAT(findings(40, fade(w1, 7, 30), "vanishing_gradient: threshold=1e-10, num_steps=2"),
+              IsEmpty());
+  EXPECT_THAT(findings(40,
+                       [&](Script& s) {
+                         fade(bias, 0, 40)(s);
+                         s[bias] = {1, 2};
+                       }),
+              IsEmpty());
+  EXPECT_THAT(findings(40,
+                       [&](Script& s) {
+                         fade(w1, 7, 40)(s);
+                         if (s.step >= 7) s[loss] = {1e-6F};
+                       }),
+              IsEmpty());
+}
+
+TEST_F(Rules, AllZeroNamesTheDeadLayerBeforeItsGradients) {
+  EXPECT_THAT(findings(40,
+                       [](Script& s) {
+                         if (s.step >= 8) s[out1] = s[gradient_info(w2)] = {0, 0};
+                       }),
+              ElementsAre("all_zero fc1_output_0 8", "all_zero gradient/Net_fc2.weight 8"));
+  EXPECT_THAT(findings(
+                  40, [](Script& s) { s[out1][0] = 0; }, "all_zero:threshold=50"),
+              ElementsAre("all_zero fc1_output_0 0"));
+  EXPECT_THAT(
+      findings(
+          40, [](Script& s) { s[buffer] = {0, 0}; }, "all_zero:collection_names=inputs,buffers"),
+      ElementsAre("all_zero Net_mask 0"));
+}
+
+TEST_F(Rules, ALayerThatStartsAtZeroUnderAWarmUpIsClean) {
+  const auto warm_up = [](Script& s) {
+    const auto step = static_cast<float>(s.step);
+    s[rate] = {1e-6F * step};
+    if (s.step < 2) s[w2] = s[out2] = {0, 0};
+    if (s.step < 15) s[w1] = {1, 1};
+    s[gradient_info(w1)] = {1e-10F * step * step, 0};
+  };
+  EXPECT_THAT(findings(40, warm_up), IsEmpty());
+}
+
+TEST_F(Rules, UnchangedTensorFindsAParameterThatShouldMove) {
+  EXPECT_THAT(findings(40,
+                       [](Script& s) {
+                         if (s.step >= 6) s[w1] = {1, 2};
+                       }),
+              ElementsAre("unchanged_tensor Net_fc1.weight 6"));
+  EXPECT_THAT(findings(40,
+                       [](Script& s) {
+                         s[w1] = {1, 2};
+                         s[gradient_info(w1)] = {};
+                       }),
+              ElementsAre("unchanged_tensor Net_fc1.weight 0"));
+  EXPECT_THAT(findings(3,
+                       [](Script& s) {
+                         s[w1] = {1, 2};
+                         s.updates = false;
+                       }),
+              ElementsAre("unchanged_tensor Net_fc1.weight 0"));
+  EXPECT_THAT(findings(
+                  5, [](Script& s) { s[input] = {1, 2}; }, "unchanged_tensor:tensor_regex=input"),
+              ElementsAre("unchanged_tensor Net_input_0 0"));
+}
+
+TEST_F(Rules, UnchangedTensorKnowsTheGoodReasonsToRest) {
+  EXPECT_THAT(findings(40,
+                       [](Script& s) {
+                         s[w1] = {1, 2};
+                         s.frozen = true;
+                       }),
+              IsEmpty());
+  EXPECT_THAT(findings(40,
+                       [](Script& s) {
+                         if (s.step >= 25) {
+                           s[w1] = {1, 2};
+                           s[rate] = {0};
+                         }
+                       }),
+              IsEmpty());
+  const auto accumulate = [](Script& s) {
+    s[w1] = {1, static_cast<float>(s.step - s.step % 16)};
+    s.updates = s.step % 16 == 15;
+  };
+  EXPECT_THAT(findings(60, accumulate), IsEmpty());
+}
+
+TEST_F(Rules, LossNotDecreasingSeesThroughNoiseAndComesAfterItsCauses) {
+  EXPECT_THAT(findings(200,
+                       [&](Script& s) {
+                         s[loss] = {2 + noise()};
+                         if (s.step >= 50) s[w1] = {1, 2};
+                       }),
+              ElementsAre("unchanged_tensor Net_fc1.weight 50", "loss_not_decreasing loss 0"));
+  EXPECT_THAT(findings(400, [&](Script& s) { s[loss][0] += 0.5F + noise(); }), IsEmpty());
+  EXPECT_THAT(
+      findings(400,
+               [&](Script& s) { s[loss] = {2 - static_cast<float>(s.step) / 2000 + noise()}; }),
+      IsEmpty());
+  EXPECT_THAT(findings(200,
+                       [&](Script& s) {
+                         s[loss] = {2 + noise()};
+                         s[learning_rate_info(1, 0)] = {0.01F};
+                       }),
+              IsEmpty());
+}
+
+TEST_F(Rules, AGapIsAFinding) {
+  Hook hook(dir);
+  hook.save_scalar("x", 1);
+  hook.report(Note::Kind::gap, "the disk was full");
+  hook.close();
+  analysis = analyze(Trial(dir));
+  EXPECT_TRUE(analysis.found_fault());
+  EXPECT_THAT(analysis.findings.at(0).message, HasSubstr("the disk was full"));
+}
+
+TEST(RuleChoice, AMistakeIsNamed) {
+  const auto parse = [](const char* text) { return [=] { RuleChoice::parse(text); }; };
+  EXPECT_THAT(parse("all_zeros"), fails_with("did you mean 'all_zero'"));
+  EXPECT_THAT(parse("all_zero:treshold=1"), fails_with("all_zero", "did you mean 'threshold'"));
+  EXPECT_THAT(parse("all_zero:threshold=lots"), fails_with("threshold must be a number", "'lots'"));
+  EXPECT_THAT(parse("all_zero:num_steps=0"), fails_with("num_steps", "1 or more"));
+  EXPECT_THAT(parse("all_zero:50"), fails_with("param=value"));
+}
+
+}  // namespace
+}  // namespace tensortap

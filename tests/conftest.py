@@ -1,0 +1,25 @@
+import json
+import subprocess
+
+import pytest
+
+
+def run(*command, expect=0, **options):
+    result = subprocess.run(
+        [str(word) for word in command], capture_output=True, text=True, **options
+    )
+    assert result.returncode == expect, result.stdout + result.stderr
+    return result
+
+
+@pytest.fixture(name="run", scope="session")
+def run_fixture():
+    return run
+
+
+@pytest.fixture(scope="session")
+def analyze():
+    """Runs trial-analyze and returns its JSON."""
+    return lambda *words, expect=0: json.loads(
+        run("trial-analyze", *words, "--format", "json", expect=expect).stdout
+    )

@@ -1,0 +1,78 @@
+#include <tensortap/codec.hpp>
+
+#include <hwy/targets.h>
+#include <zstd.h>
+
+#include "support.hpp"
+
+namespace tensortap {
+namespace {
+
+std::vector<std::byte> encoded(const std::vector<std::byte>& raw, size_t width) {
+  std::vector<std::byte> buffer = raw;
+  buffer.resize(encoded_bound(raw.size()));
+  buffer.resize(encode_chunk(buffer, raw.size(), width));
+  return buffer;
+}
+
+TEST(Codec, WritesOneZstdFrameOfShuffledBytesOnEveryInstructionSet) {
+  std::mt19937_64 random(4);
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    hwy::SetSupportedTargetsForTest(target);
+    for (const int64_t width : {1, 2, 4, 8, 16, 56, 160}) {
+      for (const int64_t count : {1, 63, 64, 513, 3001}) {
+        const std::vector<std::byte> raw = random_bits(DType::uint8, {width * count}, random).bytes;
+        const std::vector<std::byte> frame = encoded(raw, width);
+        ASSERT_EQ(ZSTD_findFrameCompressedSize(frame.data(), frame.size()), frame.size());
+        ASSERT_EQ(ZSTD_getFrameContentSize(frame.data(), frame.size()), raw.size());
+
+        std::vector<std::byte> planes(raw.size());
+        ZSTD_decompress(planes.data(), planes.size(), frame.data(), frame.size());
+        for (size_t i = 0; i < raw.size(); ++i)
+          ASSERT_EQ(planes[i % width * count + i / width], raw[i]);
+        std::vector<std::byte> decoded(raw.size());
+        decode_chunk(frame, width, decoded);
+        ASSERT_EQ(decoded, raw);
+      }
+    }
+  }
+  hwy::SetSupportedTargetsForTest(0);
+}
+
+TEST(Codec, ShrinksNormallyDistributedFloats) {
+  std::mt19937_64 random(5);
+  std::vector<float> values(1 << 17);
+  std::ranges::generate(values, [&] { return std::normal_distribution<float>(0, 0.02F)(random); });
+  EXPECT_LT(encoded(floats(values).bytes, 4).size(), values.size() * 4 * 85 / 100);
+}
+
+TEST(Codec, RefusesAFlippedBit) {
+  std::mt19937_64 random(6);
+  std::vector<std::byte> raw = random_bits(DType::float32, {1000}, random).bytes;
+  std::vector<std::byte> frame = encoded(raw, 4);
+  frame[2000] ^= std::byte{1};
+  EXPECT_THAT([&] { decode_chunk(frame, 4, raw); }, fails_with("checksum"));
+}
+
+TEST(ChunkGrid, CoversAnyShapeInRowMajorRuns) {
+  std::mt19937_64 random(7);
+  for (int round = 0; round < 500; ++round) {
+    Shape shape(random() % 5);
+    for (int64_t& size : shape) size = 1 + static_cast<int64_t>(random() % 12);
+    const ChunkGrid grid(shape, 4, 4 * (1 + random() % 200));
+    const ChunkGrid reread(grid.shape(), grid.chunk_shape());
+    ASSERT_EQ(reread.chunks(), grid.chunks());
+    int64_t next = 0;
+    for (int64_t chunk = 0; chunk < grid.chunks(); next += grid.count(chunk++)) {
+      ASSERT_EQ(grid.first(chunk), next);
+      ASSERT_EQ(reread.first(chunk), next);
+      ASSERT_LE(grid.count(chunk), grid.chunk_elements());
+      for (size_t dim = 0; dim < shape.size(); ++dim)
+        ASSERT_EQ(grid.origin(chunk)[dim] % grid.chunk_shape()[dim], 0);
+    }
+    ASSERT_EQ(next, TensorView({nullptr, DType::float32, shape}).count());
+  }
+}
+
+}  // namespace
+}  // namespace tensortap

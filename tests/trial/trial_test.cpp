@@ -1,0 +1,302 @@
+#include <tensortap/trial.hpp>
+
+#include <xxhash.h>
+
+#include <fstream>
+#include <numeric>
+#include <thread>
+
+#include <tensortap/writer.hpp>
+
+#include "support.hpp"
+
+namespace tensortap {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Writes steps of one tensor, "w", whose three elements are all `value`.
+struct SimpleRun {
+  explicit SimpleRun(const fs::path& dir, const WriterOptions& options = {})
+      : writer(dir, options) {
+    writer.define(0, {.name = "w", .role = Role::weight, .collections = {"weights"}});
+  }
+
+  void step(float value, Mode mode = Mode::train) {
+    const Array array = floats({value, value, value});
+    std::vector<std::byte> buffer = array.bytes;
+    buffer.resize(encoded_bound(buffer.size()));
+    buffer.resize(encode_chunk(buffer, array.bytes.size(), 4));
+    writer.write_chunk({counters[Mode::global], 0, 0, DType::float32, ChunkGrid(array.shape, 4)}, 0,
+                       buffer);
+    writer.append({{.counters = counters, .mode = mode},
+                   {{.rank = 1, .whole = 1, .stats = compute_stats(array.view())}},
+                   {3}});
+    counters = counters.after(mode);
+  }
+
+  void steps(int first, int end) {
+    for (int value = first; value < end; ++value) step(static_cast<float>(value));
+  }
+
+  Writer writer;
+  StepCounters counters = writer.first_counters();
+};
+
+std::vector<double> means(const Trial& trial, Mode mode = Mode::global) {
+  return trial.tensor("w").series(Statistic::mean, mode).values;
+}
+
+std::vector<double> up_to(int end) {
+  std::vector<double> values(end);
+  std::iota(values.begin(), values.end(), 0);
+  return values;
+}
+
+std::string content_of(const fs::path& path) {
+  std::ifstream file(path, std::ios::binary);
+  return {std::istreambuf_iterator<char>(file), {}};
+}
+
+std::map<fs::path, std::string> files_in(const fs::path& dir) {
+  std::map<fs::path, std::string> files;
+  for (const auto& entry : fs::recursive_directory_iterator(dir)) {
+    if (entry.is_regular_file()) files[entry.path()] = content_of(entry.path());
+  }
+  return files;
+}
+
+class TrialTest : public InTemporaryDirectory {
+ protected:
+  void write_finished(int steps, const WriterOptions& options = {}) {
+    SimpleRun run(dir, options);
+    run.steps(0, steps);
+    EXPECT_EQ(run.writer.close(run.counters), "");
+  }
+
+  fs::path attempt = dir / "worker_0" / "attempt_000000";
+};
+
+TEST_F(TrialTest, StepsAreNumberedGloballyAndByMode) {
+  SimpleRun run(dir, {.segment_records = 2});
+  float value = 0;
+  for (const Mode mode :
+       {Mode::train, Mode::train, Mode::eval, Mode::predict, Mode::train, Mode::eval})
+    run.step(value++, mode);
+  run.writer.close(run.counters);
+
+  const Trial trial(dir);
+  EXPECT_EQ(trial.state(), TrialState::finished);
+  EXPECT_THAT(trial.modes(), ElementsAre(Mode::train, Mode::eval, Mode::predict));
+  EXPECT_THAT(trial.steps(), ElementsAre(0, 1, 2, 3, 4, 5));
+  EXPECT_THAT(trial.steps(Mode::train), ElementsAre(0, 1, 2));
+  EXPECT_EQ(trial.step(2, Mode::train).global_step(), 4);
+  EXPECT_EQ(trial.step(5).mode_step(), 1);
+  EXPECT_THAT(means(trial, Mode::eval), ElementsAre(2, 5));
+  EXPECT_THAT(to_doubles(trial.tensor("w").value(1, Mode::eval).view()), ElementsAre(5, 5, 5));
+  EXPECT_THAT(trial.tensor("w").prev_steps(2, 2, Mode::train), ElementsAre(1, 2));
+  EXPECT_THAT(Trial(dir, {1, 4}).steps(), ElementsAre(1, 2, 3));
+}
+
+TEST_F(TrialTest, EachMissingThingHasItsOwnError) {
+  SimpleRun run(dir);
+  run.step(0);
+  run.counters = run.counters.after(Mode::train);
+  run.step(2);
+  run.writer.flush();
+  Trial trial(dir);
+  const Tensor w = trial.tensor("w");
+  EXPECT_THAT([&] { trial.tensor("W"); }, fails_with<TensorUnavailable>("did you mean 'w'"));
+  EXPECT_THROW(w.value(1), StepUnavailable);
+  EXPECT_THROW(w.value(-1), StepUnavailable);
+  EXPECT_THROW(w.value(3), StepNotYetAvailable);
+  EXPECT_THROW(w.value(0, Mode::global, "worker_9"), InvalidWorker);
+  EXPECT_THROW(w.value(0, Mode::global, "", 1), TensorUnavailableForStep);
+  EXPECT_THROW(trial.tensor_names({.collection = "wights"}), InvalidCollectionConfiguration);
+  run.writer.close(run.counters);
+  trial.refresh();
+  EXPECT_THROW(w.value(3), StepUnavailable);
+}
+
+TEST_F(TrialTest, AReaderBesideTheWriterSeesEveryStepOnceThroughSealing) {
+  SimpleRun run(dir, {.segment_records = 7});
+  Trial trial(dir);
+  EXPECT_EQ(trial.state(), TrialState::running);
+  const std::jthread writing([&] {
+    for (int step = 0; step < 200; ++step) {
+      run.step(static_cast<float>(step));
+      if (step % 3 == 0) run.writer.flush();
+    }
+    run.writer.close(run.counters);
+  });
+  while (trial.state() == TrialState::running) {
+    trial.refresh();
+    const auto count = static_cast<int>(trial.steps().size());
+    if (count == 0) continue;
+    ASSERT_EQ(means(trial), up_to(count));
+    ASSERT_EQ(to_doubles(trial.tensor("w").value(count - 1).view())[0], count - 1);
+  }
+  EXPECT_EQ(means(trial), up_to(200));
+}
+
+TEST_F(TrialTest, ACrashLeavesWhatWasFlushedAndAJournalCutAnywhereOpens) {
+  const fs::path journal = attempt / "journal_000000.log";
+  size_t first_frame = 0;
+  {
+    SimpleRun run(dir);
+    first_frame = file_size(journal);
+    for (int step = 0; step < 3; ++step) {
+      run.step(static_cast<float>(step));
+      run.writer.flush();
+    }
+    run.step(3);
+  }
+  EXPECT_EQ(means(Trial(dir)), up_to(3));
+  for (size_t size = file_size(journal); size >= first_frame; --size) {
+    resize_file(journal, size);
+    const Trial trial(dir);
+    ASSERT_EQ(trial.state(), TrialState::interrupted);
+    const auto count = static_cast<int>(trial.steps().size());
+    ASSERT_TRUE(count == 0 || means(trial) == up_to(count));
+  }
+}
+
+TEST_F(TrialTest, AFlippedByteGivesTheRightValueOrAnErrorThatNamesTheFile) {
+  {
+    SimpleRun run(dir, {.segment_records = 2});
+    run.steps(0, 3);
+    run.writer.flush();
+  }
+  for (const auto& [path, content] : files_in(dir)) {
+    size_t errors = 0;
+    for (size_t at = 0; at < content.size(); at += 7) {
+      std::string flipped = content;
+      flipped[at] ^= 0x10;
+      std::ofstream(path, std::ios::binary) << flipped;
+      try {
+        const Trial trial(dir);
+        ASSERT_EQ(means(trial), up_to(3)) << path << " at " << at;
+        for (const int step : {0, 1, 2}) {
+          ASSERT_THAT(to_doubles(trial.tensor("w").value(step).view()),
+                      ElementsAre(step, step, step));
+        }
+      } catch (const DamagedTrial& error) {
+        ASSERT_THAT(error.what(), HasSubstr(path.filename().string()));
+        ++errors;
+      }
+    }
+    std::ofstream(path, std::ios::binary) << content;
+    EXPECT_EQ(errors > 0, !content.empty()) << path;
+  }
+}
+
+TEST_F(TrialTest, AMissingFileIsNamedAndTheOthersStayReadable) {
+  write_finished(6, {.segment_records = 2});
+  for (const std::string name : {"stats_000001.h5", "stats_000002.h5"}) {
+    rename(attempt / name, root / name);
+    const Trial trial(dir);
+    EXPECT_THAT([&] { trial.steps(); }, fails_with<DamagedTrial>(name, "missing"));
+    EXPECT_EQ(trial.tensor("w").reduction_value(1, Statistic::max), 1);
+    rename(root / name, attempt / name);
+  }
+}
+
+TEST_F(TrialTest, ANewerFormatIsRefusedByName) {
+  {
+    const SimpleRun run(dir);
+  }
+  const std::string body = "{\"tensortap\":{\"version\":2}}\n";
+  std::array<uint64_t, 6> header{body.size(), 0, 0, 0, XXH3_64bits(body.data(), body.size())};
+  header[5] = XXH3_64bits(header.data(), 40);
+  std::ofstream(attempt / "journal_000000.log").write(reinterpret_cast<char*>(header.data()), 48)
+      << body;
+  EXPECT_THAT([&] { Trial{dir}; }, fails_with<UnsupportedFormat>("format version 2", "upgrade"));
+}
+
+TEST_F(TrialTest, AUsedDirectoryIsRefusedAndNeitherThatNorReadingChangesIt) {
+  write_finished(2);
+  const auto before = files_in(dir);
+  EXPECT_THAT([&] { Writer{dir}; },
+              fails_with(dir.string(), "already holds a trial", "resume=True"));
+  EXPECT_EQ(means(Trial(dir)), up_to(2));
+  EXPECT_EQ(files_in(dir), before);
+}
+
+TEST_F(TrialTest, ASecondLiveWriterIsRefusedEvenToResume) {
+  const SimpleRun first(dir);
+  EXPECT_THAT([&] { Writer(dir, {.resume = true}); }, fails_with("being written"));
+}
+
+TEST_F(TrialTest, AnUnwritablePlaceAndAPathThatIsNoTrialAreNamed) {
+  std::ofstream(root / "file") << "text";
+  EXPECT_THAT([&] { Writer{root / "file" / "trial"}; },
+              fails_with("cannot write to", "Not a directory"));
+  EXPECT_THAT([&] { Trial{dir}; }, fails_with("is not a trial", "No such file"));
+  EXPECT_THAT([&] { Trial{root}; }, fails_with("is not a trial", "no worker folder"));
+  EXPECT_EQ(content_of(root / "file"), "text");
+}
+
+TEST_F(TrialTest, ResumingCarriesOnTheNumbering) {
+  write_finished(3);
+  SimpleRun run(dir, {.resume = true});
+  run.steps(3, 5);
+  run.writer.close(run.counters);
+  EXPECT_EQ(means(Trial(dir), Mode::train), up_to(5));
+}
+
+TEST_F(TrialTest, RewindingHidesLaterStepsAndDeletesNothing) {
+  {
+    SimpleRun run(dir);
+    run.steps(0, 2);
+    run.step(50, Mode::eval);
+    run.step(-1);
+    run.step(-1, Mode::eval);
+    run.writer.flush();
+  }
+  const auto before = files_in(attempt);
+  SimpleRun run(dir, {.resume = true});
+  run.counters = run.writer.rewind(2);
+  run.steps(2, 4);
+  run.step(51, Mode::eval);
+  run.writer.close(run.counters);
+
+  const Trial trial(dir);
+  EXPECT_EQ(trial.state(), TrialState::finished);
+  EXPECT_THAT(means(trial), ElementsAre(0, 1, 50, 2, 3, 51));
+  EXPECT_THAT(trial.steps(Mode::eval), ElementsAre(0, 1));
+  EXPECT_EQ(to_doubles(trial.tensor("w").value(2, Mode::train).view())[0], 2);
+  EXPECT_EQ(files_in(attempt), before);
+}
+
+TEST_F(TrialTest, EachWorkerHasItsOwnFolder) {
+  for (const int rank : {10, 2}) {
+    SimpleRun run(dir, {.worker = "worker_" + std::to_string(rank)});
+    run.step(static_cast<float>(rank));
+    run.writer.close(run.counters);
+  }
+  const Trial trial(dir);
+  EXPECT_THAT(trial.workers(), ElementsAre("worker_2", "worker_10"));
+  EXPECT_THAT(trial.tensor("w").workers(0), ElementsAre("worker_2", "worker_10"));
+  EXPECT_EQ(trial.tensor("w").reduction_value(0, Statistic::min), 2);
+  EXPECT_EQ(trial.tensor("w").reduction_value(0, Statistic::min, Mode::train, "worker_10"), 10);
+}
+
+TEST_F(TrialTest, AFailedWriteLeavesAGapAndTheWriterCarriesOn) {
+  SimpleRun run(dir);
+  create_directories(attempt / "values_000000.h5" / "in the way");
+  run.steps(0, 2);
+  run.writer.flush();
+  run.step(2);
+  EXPECT_THAT(run.writer.close(run.counters), HasSubstr("values_000000.h5"));
+
+  const Trial trial(dir);
+  EXPECT_EQ(means(trial), up_to(3));
+  EXPECT_THROW(trial.tensor("w").value(1), TensorUnavailableForStep);
+  EXPECT_EQ(to_doubles(trial.tensor("w").value(2).view())[0], 2);
+  ASSERT_EQ(trial.notes().size(), 1);
+  EXPECT_EQ(trial.notes()[0].counters[Mode::global], 0);
+  EXPECT_EQ(trial.notes()[0].last_step, 1);
+}
+
+}  // namespace
+}  // namespace tensortap

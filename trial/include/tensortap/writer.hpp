@@ -1,0 +1,78 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include <tensortap/codec.hpp>
+#include <tensortap/collection.hpp>
+#include <tensortap/record.hpp>
+
+namespace tensortap {
+
+struct WriterOptions {
+  std::string worker = "worker_0";
+  /// Start a new attempt if the directory already holds this worker's data.
+  bool resume = false;
+  /// A journal that has this many records is sealed into a stats file.
+  size_t segment_records = size_t{1} << 18;
+};
+
+/// Which record a tensor's elements belong to, and how they are cut.
+struct ValueHeader {
+  int64_t global_step;
+  uint32_t tensor;
+  uint32_t part;
+  DType dtype;
+  ChunkGrid grid;
+};
+
+/// A step's records in order of execution. Their `shape` fields point into `shapes`.
+struct StepBatch {
+  Step step{};
+  std::vector<Record> records{};
+  std::vector<int64_t> shapes{};
+};
+
+/// Writes one worker's folder of a trial, on one thread at a time.
+///
+/// No write throws. If one fails, the writer warns once, drops what it could
+/// not store, records the gap and carries on. Destroying it without `close` is like a crash.
+class Writer {
+ public:
+  /// Throws Error, leaving the disk as it was, if the directory is unwritable or in use.
+  explicit Writer(const std::filesystem::path& directory, WriterOptions options = {});
+  ~Writer();
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+
+  /// Where the numbering of steps carries on: zeros, unless this attempt resumes another.
+  StepCounters first_counters() const;
+  /// Makes the next training step number `step`, hides what earlier attempts saved from there on,
+  /// and returns the counters to carry on from. Call it before any step.
+  StepCounters rewind(int64_t step);
+
+  /// Names a tensor before its first use. Numbers count up from 0; repeating one redefines it.
+  void define(uint32_t number, const TensorInfo& info);
+  void describe(const Collection& collection);
+  void note(const Note& note);
+
+  /// Stores one encoded chunk. A tensor's chunks come together, in order, before its record.
+  void write_chunk(const ValueHeader& header, int64_t chunk, std::span<const std::byte> encoded);
+  /// Adds a step or, if it is the last one again, more records to it.
+  void append(const StepBatch& batch);
+
+  /// Makes everything appended so far readable.
+  void flush();
+  /// The same, but lets a young values file grow, so that there is about one a second at most.
+  void flush_if_due();
+  /// Marks the attempt finished. Returns why something was lost, or "" if nothing was.
+  std::string close(const StepCounters& counters);
+  /// Makes destruction remove everything that this writer created.
+  void discard();
+
+ private:
+  class State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensortap

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <vector>
+
+#include <tensortap/writer.hpp>
+
+#include "file.hpp"
+
+namespace tensortap {
+
+/// A writer's claim on its worker's folder: the lock, and the folder of a new attempt.
+/// Unless `keep` is called, destruction removes whatever was created.
+class AttemptFolder {
+ public:
+  /// Throws Error if the directory is unwritable, in use, or holds data that is not to be resumed.
+  AttemptFolder(const std::filesystem::path& directory, const WriterOptions& options);
+
+  /// The attempt's folder. It has a temporary name until `publish`.
+  const std::filesystem::path& path() const { return path_; }
+  /// Lets readers see the attempt, once its first journal is there.
+  void publish();
+  /// Chooses whether destruction leaves the attempt on disk.
+  void keep(bool keep) { created_.keep = keep; }
+
+ private:
+  /// A member of its own, so that it also cleans up when the constructor throws.
+  struct Created {
+    ~Created();
+    std::filesystem::path attempt;
+    /// The lock and the folders above the attempt, innermost first.
+    std::vector<std::filesystem::path> others;
+    bool keep = false;
+  };
+
+  std::optional<File> lock_;
+  Created created_;
+  std::filesystem::path path_;
+};
+
+}  // namespace tensortap

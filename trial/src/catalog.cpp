@@ -1,0 +1,139 @@
+#include "catalog.hpp"
+
+#include <fmt/format.h>
+#include <nlohmann/json.hpp>
+
+#include <tensortap/trial_errors.hpp>
+
+namespace tensortap {
+
+using Json = nlohmann::json;
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReductionConfig, reductions, abs_reductions, norms, abs_norms,
+                                   save_raw_tensor, save_shape)
+
+namespace {
+
+std::string line(const char* kind, Json body) {
+  // Only a note can hold bytes that are not UTF-8: it may quote a path.
+  return Json{{kind, std::move(body)}}.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+}
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+template <typename T>
+std::optional<T> unless_null(const Json& value) {
+  return value.is_null() ? std::nullopt : std::optional(value.get<T>());
+}
+
+Collection read_collection(const Json& body) {
+  Collection collection{
+      .name = body.at("name"),
+      .tensor_names = body.at("tensor_names").get<std::set<std::string>>(),
+      .reduction_config = unless_null<ReductionConfig>(body.at("reduction_config")),
+      .save_histogram = body.at("save_histogram")};
+  for (const Json& pattern : body.at("include_regex")) collection.include(pattern);
+  for (const auto& [mode, schedule] : body.at("save_config").items()) {
+    collection.save_config.mode_save_configs[parse_mode(mode)] = {
+        schedule.at("save_interval"), schedule.at("start_step"),
+        unless_null<int64_t>(schedule.at("end_step")), schedule.at("save_steps")};
+  }
+  return collection;
+}
+
+void check_header(const Json& body) {
+  const int64_t version = body.at("version");
+  if (version > format_version) {
+    throw UnsupportedFormat(fmt::format(
+        "it has format version {}, and this tensortap reads up to {}; upgrade tensortap", version,
+        format_version));
+  }
+}
+
+}  // namespace
+
+namespace catalog_line {
+
+std::string header() { return line("tensortap", {{"version", format_version}}); }
+
+std::string tensor(uint32_t number, const TensorInfo& info) {
+  return line("tensor", {{"number", number},
+                         {"name", info.name},
+                         {"role", to_string(info.role)},
+                         {"source", info.source},
+                         {"operation", info.operation},
+                         {"collections", info.collections}});
+}
+
+std::string collection(const Collection& collection) {
+  Json patterns = Json::array();
+  for (const Pattern& pattern : collection.include_regex) patterns.push_back(pattern.text());
+  Json schedules = Json::object();
+  for (const auto& [mode, schedule] : collection.save_config.mode_save_configs) {
+    schedules[std::string(to_string(mode))] = {{"save_interval", schedule.save_interval},
+                                               {"start_step", schedule.start_step},
+                                               {"end_step", or_null(schedule.end_step)},
+                                               {"save_steps", schedule.save_steps}};
+  }
+  return line("collection", {{"name", collection.name},
+                             {"include_regex", patterns},
+                             {"tensor_names", collection.tensor_names},
+                             {"reduction_config", or_null(collection.reduction_config)},
+                             {"save_config", schedules},
+                             {"save_histogram", collection.save_histogram}});
+}
+
+std::string note(const Note& note) {
+  return line(note.kind == Note::Kind::gap ? "gap" : "not_observed",
+              {{"text", note.text},
+               {"mode", to_string(note.mode)},
+               {"counters", note.counters.by_mode},
+               {"last_step", note.last_step}});
+}
+
+std::string rewind(int64_t global_step) { return line("rewind", {{"global_step", global_step}}); }
+
+std::string closed(const StepCounters& counters) {
+  return line("closed", {{"counters", counters.by_mode}});
+}
+
+}  // namespace catalog_line
+
+void Catalog::read(std::string_view text) {
+  while (consumed_ < text.size()) {
+    const size_t end = std::min(text.find('\n', consumed_), text.size());
+    read_line(text.substr(consumed_, end - consumed_));
+    consumed_ = end + 1;
+  }
+}
+
+void Catalog::read_line(std::string_view line) {
+  const Json entry = Json::parse(line);
+  if (consumed_ == 0) return check_header(entry.at("tensortap"));
+  for (const auto& [kind, body] : entry.items()) {
+    if (kind == "tensor") {
+      const uint32_t number = body.at("number");
+      if (number == tensors.size()) tensors.emplace_back();
+      tensors.at(number) = {body.at("name"), parse_role(body.at("role").get<std::string>()),
+                            body.at("source"), body.at("operation"), body.at("collections")};
+      changed_tensors.push_back(number);
+    } else if (kind == "collection") {
+      collections.push_back(read_collection(body));
+    } else if (kind == "gap" || kind == "not_observed") {
+      notes.push_back({kind == "gap" ? Note::Kind::gap : Note::Kind::not_observed,
+                       body.at("text"),
+                       parse_mode(body.at("mode").get<std::string>()),
+                       {body.at("counters").get<decltype(StepCounters::by_mode)>()},
+                       body.at("last_step")});
+    } else if (kind == "rewind") {
+      hides_from = body.at("global_step");
+    } else if (kind == "closed") {
+      closed = {body.at("counters").get<decltype(StepCounters::by_mode)>()};
+    }
+  }
+}
+
+}  // namespace tensortap

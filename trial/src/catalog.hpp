@@ -1,0 +1,48 @@
+// An attempt's catalog: lines of JSON that say everything but the numbers.
+#pragma once
+
+#include <limits>
+#include <optional>
+
+#include <tensortap/collection.hpp>
+#include <tensortap/record.hpp>
+
+namespace tensortap {
+
+/// Each function gives one line.
+namespace catalog_line {
+
+std::string header();
+/// A later line for the same number replaces the earlier.
+std::string tensor(uint32_t number, const TensorInfo& info);
+std::string collection(const Collection& collection);
+std::string note(const Note& note);
+/// Hides earlier attempts' steps from this global step on.
+std::string rewind(int64_t global_step);
+std::string closed(const StepCounters& counters);
+
+}  // namespace catalog_line
+
+/// What a catalog's lines have said.
+class Catalog {
+ public:
+  /// Takes in the lines by which `text` is longer than any that came before. Throws
+  /// UnsupportedFormat for a newer format, and another std::exception for a malformed line.
+  void read(std::string_view text);
+
+  std::vector<TensorInfo> tensors;
+  /// The numbers of the tensors that were defined since the caller last cleared this.
+  std::vector<uint32_t> changed_tensors;
+  std::vector<Collection> collections;
+  std::vector<Note> notes;
+  int64_t hides_from = std::numeric_limits<int64_t>::max();
+  /// The counters at the end, if the attempt was closed.
+  std::optional<StepCounters> closed;
+
+ private:
+  void read_line(std::string_view line);
+
+  size_t consumed_ = 0;
+};
+
+}  // namespace tensortap

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include <tensortap/record.hpp>
+
+namespace tensortap {
+
+/// The steps that a worker's earlier attempts saved, from which a resumed one takes its numbers.
+class History {
+ public:
+  explicit History(const std::filesystem::path& worker_folder);
+
+  /// The counters after the last step that is known to have run.
+  const StepCounters& end() const { return end_; }
+  /// The counters just before training step number `step`.
+  StepCounters at_training_step(int64_t step) const;
+
+ private:
+  std::vector<Step> steps_;
+  StepCounters end_;
+};
+
+}  // namespace tensortap

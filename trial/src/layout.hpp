@@ -1,0 +1,35 @@
+// The names of a trial's files, folders and datasets.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace tensortap::layout {
+
+using Path = std::filesystem::path;
+
+/// A family of numbered names, such as attempt_000000, attempt_000001, ...
+struct Numbered {
+  std::string_view prefix;
+  std::string_view suffix;
+
+  Path at(const Path& folder, size_t number) const;
+  /// One more than the highest number in `folder`; 0 if it has none or is no folder.
+  size_t count(const Path& folder) const;
+};
+
+inline constexpr Numbered attempt{"attempt_", ""};
+inline constexpr Numbered journal{"journal_", ".log"};
+inline constexpr Numbered stats{"stats_", ".h5"};
+inline constexpr Numbered values{"values_", ".h5"};
+
+/// The file whose lock a live writer holds.
+inline Path lock(const Path& worker) { return worker / "lock"; }
+
+/// The name that a file or folder has until it is complete.
+inline Path unfinished(Path path) { return path += ".tmp"; }
+
+/// Where a tensor's elements are in a values file.
+std::string dataset(int64_t global_step, std::string_view tensor, uint32_t part);
+
+}  // namespace tensortap::layout

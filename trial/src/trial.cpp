@@ -1,0 +1,159 @@
+#include <tensortap/trial.hpp>
+
+#include "trial_data.hpp"
+
+namespace tensortap {
+namespace {
+
+bool has_records(const TrialData& data, uint32_t tensor, const TensorQuery& query) {
+  for (WorkerLog* worker : data.select()) {
+    std::vector<Stretch> stretches;
+    if (!query.step) {
+      stretches = worker->stretches();
+    } else if (const auto found = worker->find(*query.step, query.mode)) {
+      stretches = {*found};
+    }
+    for (const Stretch& stretch : stretches) {
+      for (const Record& record : worker->records(stretch, tensor)) {
+        if (stretch.segment->steps()[record.step].in(query.mode)) return true;
+      }
+    }
+  }
+  return false;
+}
+
+void visit_stretch(const Stretch& stretch, const Trial::StepVisitor& visit) {
+  const std::vector<Record> all = stretch.segment->all_records();
+  std::vector<std::vector<std::span<const Record>>> by_step(stretch.segment->steps().size());
+  for_each_parts(all,
+                 [&](std::span<const Record> parts) { by_step[parts[0].step].push_back(parts); });
+  std::vector<Record> records;
+  for (size_t row = stretch.begin; row < stretch.end; ++row) {
+    records.clear();
+    for (const std::span<const Record> parts : by_step[row]) {
+      records.push_back(merge_parts(parts));
+      records.back().tensor = stretch.attempt->shared_numbers[parts[0].tensor];
+    }
+    if (!std::ranges::is_sorted(records, {}, &Record::order))
+      std::ranges::sort(records, {}, &Record::order);
+    visit(stretch.segment->steps()[row], records);
+  }
+}
+
+}  // namespace
+
+std::string_view to_string(TrialState state) {
+  return std::array{"running", "finished", "interrupted"}.at(static_cast<size_t>(state));
+}
+
+Trial::Trial(const std::filesystem::path& path, StepRange range)
+    : data_(std::make_shared<TrialData>(path, range)) {}
+
+void Trial::refresh() { data_->refresh(); }
+
+const std::filesystem::path& Trial::path() const { return data_->path; }
+
+TrialState Trial::state() const { return data_->state(); }
+
+std::vector<std::string> Trial::workers() const {
+  std::vector<std::string> names;
+  for (const WorkerLog* worker : data_->select()) names.push_back(worker->name());
+  return names;
+}
+
+std::vector<Note> Trial::notes() const {
+  std::vector<Note> notes;
+  for (const WorkerLog* worker : data_->select_intact()) {
+    notes.insert(notes.end(), worker->notes().begin(), worker->notes().end());
+  }
+  return notes;
+}
+
+std::map<std::string, Collection> Trial::collections() const {
+  std::map<std::string, Collection> collections;
+  for (const WorkerLog* worker : data_->select_intact()) {
+    for (const Attempt& attempt : worker->attempts()) {
+      for (const Collection& collection : attempt.catalog.collections) {
+        collections.insert_or_assign(collection.name, collection)
+            .first->second.tensor_names.clear();
+      }
+    }
+  }
+  for (const TensorInfo& tensor : tensors()) {
+    for (const std::string& name : tensor.collections) {
+      collections.try_emplace(name, Collection{name})
+          .first->second.tensor_names.insert(tensor.name);
+    }
+  }
+  return collections;
+}
+
+const std::vector<TensorInfo>& Trial::tensors() const {
+  data_->select_intact();
+  return data_->tensors.infos;
+}
+
+std::vector<std::string> Trial::tensor_names(const TensorQuery& query) const {
+  if (query.collection && !builtin_roles(*query.collection)) {
+    std::vector<std::string> known;
+    for (const auto& entry : collections()) known.push_back(entry.first);
+    if (std::ranges::find(known, *query.collection) == known.end()) {
+      throw InvalidCollectionConfiguration(unknown_name("collection", *query.collection, known));
+    }
+  }
+  const std::vector<TensorInfo>& infos = tensors();
+  const bool narrowed = query.step || query.mode != Mode::global;
+  std::vector<std::string> names;
+  for (const auto& [name, number] : data_->tensors.numbers) {
+    const std::vector<std::string>& collections = infos[number].collections;
+    const auto matches = [&name = name](const Pattern& pattern) { return pattern.matches(name); };
+    if ((!query.collection || std::ranges::count(collections, *query.collection) > 0) &&
+        (query.regex.empty() || std::ranges::any_of(query.regex, matches)) &&
+        (!narrowed || has_records(*data_, number, query))) {
+      names.push_back(name);
+    }
+  }
+  return names;
+}
+
+bool Trial::has_tensor(std::string_view name) const {
+  if (data_->tensors.numbers.contains(name)) return true;
+  data_->select_intact();
+  return false;
+}
+
+Tensor Trial::tensor(std::string_view name) const {
+  if (!has_tensor(name)) throw TensorUnavailable(unknown_name("tensor", name, tensor_names()));
+  return {data_, data_->tensors.numbers.find(name)->second};
+}
+
+std::vector<int64_t> Trial::steps(Mode mode, bool show_incomplete_steps) const {
+  std::vector<int64_t> steps;
+  for (const WorkerLog* worker : data_->select_intact()) {
+    for (const Stretch& stretch : worker->stretches()) {
+      for (const Step& step : stretch.steps()) {
+        if (step.in(mode) && (step.complete != 0 || show_incomplete_steps))
+          steps.push_back(step.counters[mode]);
+      }
+    }
+  }
+  return in_order(std::move(steps));
+}
+
+std::vector<Mode> Trial::modes() const {
+  std::vector<Mode> modes;
+  for (const Mode mode : {Mode::train, Mode::eval, Mode::predict}) {
+    if (!steps(mode, true).empty()) modes.push_back(mode);
+  }
+  return modes;
+}
+
+Step Trial::step(int64_t step, Mode mode) const { return data_->find(step, mode).front().step(); }
+
+void Trial::for_each_step(const std::string& worker, const StepVisitor& visit) const {
+  for (const Stretch& stretch : data_->select_intact(worker).front()->stretches()) {
+    visit_stretch(stretch, visit);
+  }
+}
+
+}  // namespace tensortap

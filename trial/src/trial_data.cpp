@@ -1,0 +1,91 @@
+#include "trial_data.hpp"
+
+#include <fmt/format.h>
+
+#include "layout.hpp"
+
+namespace tensortap {
+
+TrialData::TrialData(std::filesystem::path directory, StepRange range)
+    : path(std::move(directory)), range_(range) {
+  refresh();
+  if (!workers_.empty()) return;
+  const bool worker_folder = layout::attempt.count(path) > 0;
+  throw Error(fmt::format("{} is not a trial: {}", path.string(),
+                          worker_folder ? "it is one worker's folder; pass the directory above it"
+                                        : "it has no worker folder, such as worker_0"));
+}
+
+void TrialData::refresh() {
+  std::error_code error;
+  const std::filesystem::directory_iterator entries(path, error);
+  if (error) throw Error(fmt::format("{} is not a trial: {}", path.string(), error.message()));
+  for (const std::filesystem::directory_entry& entry : entries) {
+    const auto same = [&](const auto& worker) { return worker->name() == entry.path().filename(); };
+    if (std::ranges::none_of(workers_, same) && layout::attempt.count(entry.path()) > 0) {
+      workers_.push_back(
+          std::make_unique<WorkerLog>(absolute(entry.path()), tensors, files, range_));
+    }
+  }
+  std::ranges::sort(workers_, {}, [](const auto& worker) {
+    const std::string name = worker->name();
+    const bool ranked = name.starts_with("worker_");
+    return std::tuple(!ranked, ranked ? name.size() : 0, name);
+  });
+  for (const auto& worker : workers_) worker->refresh();
+}
+
+TrialState TrialData::state() const {
+  for (const TrialState state : {TrialState::running, TrialState::interrupted}) {
+    const auto has_it = [&](const auto& worker) { return worker->state() == state; };
+    if (std::ranges::any_of(workers_, has_it)) return state;
+  }
+  return TrialState::finished;
+}
+
+std::vector<WorkerLog*> TrialData::select(const std::string& worker) const {
+  std::vector<WorkerLog*> selected;
+  for (const auto& each : workers_) {
+    if (worker.empty() || each->name() == worker) selected.push_back(each.get());
+  }
+  if (!selected.empty()) return selected;
+  std::vector<std::string> names;
+  for (const WorkerLog* each : select()) names.push_back(each->name());
+  throw InvalidWorker(unknown_name("worker", worker, names));
+}
+
+std::vector<WorkerLog*> TrialData::select_intact(const std::string& worker) const {
+  std::vector<WorkerLog*> selected = select(worker);
+  for (const WorkerLog* each : selected) each->require_intact();
+  return selected;
+}
+
+std::vector<Place> TrialData::find(int64_t step, Mode mode, const std::string& worker) const {
+  std::vector<Place> places;
+  bool may_come = false;
+  for (WorkerLog* each : select(worker)) {
+    if (const auto stretch = each->find(step, mode)) {
+      places.push_back({each, *stretch});
+    } else if (places.empty()) {
+      each->require_intact();
+      may_come |= each->state() == TrialState::running && step >= each->counters()[mode];
+    }
+  }
+  if (!places.empty()) return places;
+  const std::string where = describe_step(step, mode);
+  if (may_come) throw StepNotYetAvailable(fmt::format("the run has not reached {} yet", where));
+  throw StepUnavailable(fmt::format("nothing was saved at {}", where));
+}
+
+std::string describe_step(int64_t step, Mode mode) {
+  return mode == Mode::global ? fmt::format("step {}", step)
+                              : fmt::format("{} step {}", to_string(mode), step);
+}
+
+std::vector<int64_t> in_order(std::vector<int64_t> steps) {
+  std::ranges::sort(steps);
+  steps.erase(std::ranges::unique(steps).begin(), steps.end());
+  return steps;
+}
+
+}  // namespace tensortap

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "worker_log.hpp"
+
+namespace tensortap {
+
+/// A saved step of one worker.
+struct Place {
+  WorkerLog* worker;
+  Stretch stretch;
+
+  const Step& step() const { return stretch.steps().front(); }
+};
+
+/// What a Trial and its Tensors share: the logs of all workers.
+class TrialData {
+ public:
+  TrialData(std::filesystem::path directory, StepRange range);
+
+  void refresh();
+  TrialState state() const;
+
+  /// The worker of this name or, for an empty name, all of them. Throws InvalidWorker.
+  std::vector<WorkerLog*> select(const std::string& worker = {}) const;
+  /// The same, for an answer that needs all of their steps. Throws DamagedTrial.
+  std::vector<WorkerLog*> select_intact(const std::string& worker = {}) const;
+  /// Where the selected workers saved `step`. If none did, throws the error that says why.
+  std::vector<Place> find(int64_t step, Mode mode, const std::string& worker = {}) const;
+
+  const std::filesystem::path path;
+  TensorTable tensors;
+  hdf5::OpenFiles files;
+
+ private:
+  StepRange range_;
+  std::vector<std::unique_ptr<WorkerLog>> workers_;
+};
+
+/// "TRAIN step 3", or "step 3" for a global number.
+std::string describe_step(int64_t step, Mode mode);
+
+/// Sorts `steps` and drops repeats.
+std::vector<int64_t> in_order(std::vector<int64_t> steps);
+
+}  // namespace tensortap
