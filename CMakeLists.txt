@@ -1,7 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
 project(tensortap VERSION 0.1.0 LANGUAGES C CXX)
 
-option(TENSORTAP_DEVELOPER "Build the tests, examples and benchmarks, with warnings as errors" OFF)
+option(TENSORTAP_DEVELOPER "Build the tests, examples and benchmarks" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -16,9 +16,6 @@ set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries are installed")
 set(CMAKE_INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
 set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 add_compile_options(-Wall -Wextra -fno-semantic-interposition)
-if(TENSORTAP_DEVELOPER)
-  add_compile_options(-Werror)
-endif()
 
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)

@@ -15,29 +15,31 @@ namespace fs = std::filesystem;
 namespace nn = torch::nn;
 using tensortap::Mode;
 
-/// The time that LibTorch needs for min, max, sum, l1, l2 and std, taking the fastest call for
-/// each. It is charged nothing for counts, absolute forms, checksum or accuracy.
-double fastest_libtorch_mix(const at::Tensor& x) {
-  const std::vector<std::vector<Work>> choices{
-      {[&] { torch::aminmax(x); }, [&] { x.min(), x.max(); }, [&] { x.amin(), x.amax(); }},
-      {[&] { x.sum(); }, [&] { x.mean(); }},
-      {[&] { x.abs().sum(); }, [&] { x.norm(1); }},
-      {[&] { x.dot(x); }, [&] { x.norm(2); }, [&] { x.square().sum(); }}};  // std follows from it.
+/// The seconds that LibTorch needs for a group of numbers, each by the fastest of its calls.
+double fastest_mix(const std::vector<std::vector<Work>>& choices) {
   double seconds = 0;
   for (const std::vector<Work>& calls : choices)
     seconds += std::ranges::min(time_in_turns(calls, 7));
   return seconds;
 }
 
-/// The further time for the rest of Stats' numbers: counts of zeros, NaNs and infinities, and the
-/// smallest magnitude. A sum that is finite rules out NaNs and infinities, so those come free.
-double fastest_libtorch_rest(const at::Tensor& x) {
+/// LibTorch's time for three growing sets: min, max, mean, std, l1 and l2; those with the count of
+/// zeros and the least magnitude; and those with a position-sensitive checksum. It is let off
+/// lightly: std comes from the sum of squares, and a finite sum stands for the counts of NaNs.
+std::array<double, 3> libtorch_seconds(const at::Tensor& x) {
+  const double six = fastest_mix(
+      {{[&] { torch::aminmax(x); }, [&] { x.min(), x.max(); }, [&] { x.amin(), x.amax(); }},
+       {[&] { x.sum(); }, [&] { x.mean(); }},
+       {[&] { x.abs().sum(); }, [&] { x.norm(1); }},
+       {[&] { x.dot(x); }, [&] { x.norm(2); }, [&] { x.square().sum(); }}});
   const at::Tensor magnitudes = x.abs();
-  return std::ranges::min(time_in_turns(
-             {[&] { x.count_nonzero(); }, [&] { x.eq(0).sum(); }, [&] { magnitudes.sign().sum(); }},
-             7)) +
-         std::ranges::min(
-             time_in_turns({[&] { magnitudes.min(); }, [&] { magnitudes.amin(); }}, 7));
+  const double counts = fastest_mix(
+      {{[&] { x.count_nonzero(); }, [&] { x.eq(0).sum(); }, [&] { magnitudes.sign().sum(); }},
+       {[&] { magnitudes.min(); }, [&] { magnitudes.amin(); }}});
+  const at::Tensor words = x.view(torch::kLong);
+  const at::Tensor keys = torch::randint_like(words, int64_t{1} << 62);
+  const double checksum = fastest_mix({{[&] { words.dot(keys); }, [&] { (words * keys).sum(); }}});
+  return {six, six + counts, six + counts + checksum};
 }
 
 void stats_row(const std::string& label, const at::Tensor& x, bool against_libtorch) {
@@ -47,16 +49,15 @@ void stats_row(const std::string& label, const at::Tensor& x, bool against_libto
   fmt::print("{:<34}{:>8.1f}{:>12.0f}%", label, static_cast<double>(x.nbytes()) / seconds[0] / 1e9,
              100 * seconds[1] / seconds[0]);
   if (against_libtorch) {
-    const double six = fastest_libtorch_mix(x.flatten());
-    fmt::print("{:>15.1f}x{:>15.1f}x", (six + fastest_libtorch_rest(x.flatten())) / seconds[0],
-               six / seconds[0]);
+    for (const double theirs : libtorch_seconds(x.flatten()))
+      fmt::print("{:>11.1f}x", theirs / seconds[0]);
   }
   fmt::print("\n");
 }
 
 void time_stats() {
-  fmt::print("{:<34}{:>8}{:>13}{:>16}{:>16}\n", "Stats", "GB/s", "of a read", "vs LibTorch",
-             "vs six only");
+  fmt::print("{:<34}{:>8}{:>13}{:>12}{:>12}{:>12}\n", "Stats; speed over LibTorch's for:", "GB/s",
+             "of a read", "six", "+ counts", "+ checksum");
   for (const auto& [name, dtype] :
        {std::pair{"float32", torch::kFloat}, {"bfloat16", torch::kBFloat16}}) {
     const int64_t per_kib = 1024 / static_cast<int64_t>(elementSize(dtype));

@@ -5,7 +5,6 @@
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <limits>
 
 namespace tensortap {
 
@@ -43,21 +42,9 @@ struct Float8E5M2 {
 struct Float8E4M3 {
   using Bits = uint8_t;
   static constexpr float value(Bits bits) {
-    if ((bits & 0x7f) == 0x7f) return std::numeric_limits<float>::quiet_NaN();
-    return 256 * Float16::value((bits & 0x80) << 8 | (bits & 0x7f) << 7);
+    const int nan = (bits & 0x7f) == 0x7f ? Float16::infinity : 0;
+    return 256 * Float16::value((bits & 0x80) << 8 | (bits & 0x7f) << 7 | nan);
   }
-};
-
-/// A one-byte format, read through a table.
-template <typename Format>
-struct Tabulated {
-  using Bits = uint8_t;
-  static constexpr auto table = [] {
-    std::array<float, 256> values{};
-    for (int bits = 0; bits < 256; ++bits) values[bits] = Format::value(bits);
-    return values;
-  }();
-  static constexpr float value(Bits bits) { return table[bits]; }
 };
 
 template <typename T>

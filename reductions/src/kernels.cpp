@@ -1,13 +1,14 @@
 // The vector code, compiled once for each instruction set.
 //
 // A block of float32, bfloat16 or float16 gets one quick pass that sums in float32. The result
-// itself shows whether float32 was enough. If not (a NaN, extreme magnitudes, or a spread far below
-// the mean), and for wider types, the block is widened and summed with care in float64.
+// itself shows whether float32 was enough. If not, as with a NaN or extreme magnitudes, and for
+// wider types, the block is widened and summed with care in float64.
 
 #include "kernels.hpp"
 
 #include <algorithm>
 #include <cstring>
+#include <optional>
 
 #include "checksum.hpp"
 #include "elements.hpp"
@@ -37,6 +38,16 @@ HWY_INLINE Vec<T> load(const std::byte* data) {
 template <typename V>
 HWY_INLINE auto total(V lanes) {
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<V>(), lanes));
+}
+
+template <typename Bits>
+HWY_INLINE Vec<Bits> magnitudes(Vec<Bits> bits) {
+  return hn::And(bits, hn::Set(tag<Bits>, std::numeric_limits<Bits>::max() / 2));
+}
+
+/// Through the integer form, so that the compiler computes the two only once.
+HWY_INLINE Vec<float> magnitudes(Vec<float> values) {
+  return hn::BitCast(tag<float>, magnitudes<uint32_t>(hn::BitCast(tag<uint32_t>, values)));
 }
 
 /// The NH products of the vector at `offset` in a page.
@@ -71,8 +82,8 @@ uint64_t checksum(const std::byte* data, size_t bytes, uint64_t page) {
   return sum;
 }
 
-/// Extremes and zeros, found by comparing bits as integers: 16-bit types need no widening, and a
-/// NaN shows as the largest magnitude.
+/// The extremes, found by comparing bits as integers: 16-bit types need no widening, and a NaN
+/// shows as the largest magnitude.
 template <typename Format>
 struct Extremes {
   using Bits = typename Format::Bits;
@@ -87,17 +98,28 @@ struct Extremes {
   // NOLINTNEXTLINE(modernize-use-equals-default): a defaulted one lacks the target's attributes.
   HWY_INLINE Extremes() {}
 
+  template <bool Counting>
   HWY_INLINE void add(Vec<Bits> bits) {
-    const auto magnitude = hn::And(bits, hn::Set(tag<Bits>, magnitude_bits));
     most_positive = hn::Max(most_positive, hn::BitCast(tag<Signed>, bits));
     most_negative = hn::Max(most_negative, bits);
-    smallest = hn::Min(smallest, magnitude);
-    nonzero = hn::Add(nonzero, hn::Min(magnitude, hn::Set(tag<Bits>, 1)));
+    if constexpr (Counting) {
+      count(bits);
+    } else {
+      smallest = hn::Min(smallest, magnitudes<Bits>(bits));
+    }
   }
 
-  /// Fills in the extremes, unless an element is not finite. The first of the elements at `data`
-  /// was added `repeats` times too often.
-  HWY_INLINE bool finish(const std::byte* data, size_t repeats, Stats& stats) const {
+  HWY_INLINE void count(Vec<Bits> bits) {
+    nonzero = hn::Add(nonzero, hn::Min(magnitudes<Bits>(bits), hn::Set(tag<Bits>, 1)));
+  }
+
+  HWY_INLINE bool has_zero() const {
+    return !hn::AllFalse(tag<Bits>, hn::Eq(smallest, hn::Zero(tag<Bits>)));
+  }
+
+  /// Unless an element is not finite, fills in the extremes and takes the nonzero elements that
+  /// were counted out of `zero_count`.
+  HWY_INLINE bool finish(Stats& stats) const {
     const Signed positive = hn::GetLane(hn::MaxOfLanes(tag<Signed>, most_positive));
     const Bits negative = hn::GetLane(hn::MaxOfLanes(tag<Bits>, most_negative));
     if (positive >= static_cast<Signed>(Format::infinity)) return false;
@@ -105,13 +127,12 @@ struct Extremes {
     stats.abs_min = Format::value(hn::GetLane(hn::MinOfLanes(tag<Bits>, smallest)));
     stats.max = positive >= 0 ? Format::value(positive) : -stats.abs_min;
     stats.min = negative > magnitude_bits ? Format::value(negative) : stats.abs_min;
-    Bits first = 0;
-    std::memcpy(&first, data, sizeof(first));
-    stats.zero_count = stats.count - total(nonzero) + ((first & magnitude_bits) != 0 ? repeats : 0);
+    stats.zero_count -= total(nonzero);
     return true;
   }
 };
 
+/// Float32 sums of values, their magnitudes and their squares.
 struct Sums {
   Vec<float> sum = hn::Zero(tag<float>);
   Vec<float> l1 = hn::Zero(tag<float>);
@@ -122,53 +143,71 @@ struct Sums {
 
   HWY_INLINE void add(Vec<float> values) {
     sum = hn::Add(sum, values);
-    l1 = hn::Add(l1, hn::Abs(values));
+    l1 = hn::Add(l1, magnitudes(values));
     squares = hn::MulAdd(values, values, squares);
   }
 };
 
-/// Adds two vectors' worth of floats, one to each of the sums.
-template <typename Format>
-HWY_INLINE void add_pair(const std::byte* data, Sums& a, Sums& b) {
+/// The same in float64.
+struct Totals {
+  double sum = 0;
+  double l1 = 0;
+  double squares = 0;
+
+  HWY_INLINE void add(const Sums& a, const Sums& b) {
+    sum += total(hn::Add(a.sum, b.sum));
+    l1 += total(hn::Add(a.l1, b.l1));
+    squares += total(hn::Add(a.squares, b.squares));
+  }
+
+  /// The deviation of `n` numbers that have these squares and this sum, if enough digits survive
+  /// the subtraction. No float32 sum takes more than 32 terms, and its error may be magnified six
+  /// times: together these keep a variance within 1e-5.
+  std::optional<double> deviation(double their_sum, double n) const {
+    const double spread = squares - their_sum * their_sum / n;
+    return spread * 6 >= squares ? std::optional(std::sqrt(spread / n)) : std::nullopt;
+  }
+};
+
+/// The first (0) or second (1) vector of floats in the two vectors' worth of elements at `data`.
+template <typename Format, int Which>
+HWY_INLINE Vec<float> floats_at(const std::byte* data) {
   if constexpr (std::is_same_v<Format, Float32>) {
-    a.add(load<float>(data));
-    b.add(load<float>(data + vector_bytes));
-  } else if constexpr (std::is_same_v<Format, BFloat16>) {
-    const auto pairs = load<uint32_t>(data);
-    a.add(hn::BitCast(tag<float>, hn::ShiftLeft<16>(pairs)));
-    b.add(hn::BitCast(tag<float>, hn::And(pairs, hn::Set(tag<uint32_t>, 0xffff0000))));
-  } else {
+    return load<float>(data + Which * vector_bytes);
+  } else if constexpr (std::is_same_v<Format, Float16>) {
     const hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> half;
     const auto* halves = reinterpret_cast<const hwy::float16_t*>(data);
-    a.add(hn::PromoteTo(tag<float>, hn::LoadU(half, halves)));
-    b.add(hn::PromoteTo(tag<float>, hn::LoadU(half, halves + hn::Lanes(half))));
+    return hn::PromoteTo(tag<float>, hn::LoadU(half, halves + Which * hn::Lanes(half)));
+  } else if constexpr (Which == 0) {
+    return hn::BitCast(tag<float>, hn::ShiftLeft<16>(load<uint32_t>(data)));
+  } else {
+    return hn::BitCast(tag<float>,
+                       hn::And(load<uint32_t>(data), hn::Set(tag<uint32_t>, 0xffff0000)));
   }
 }
 
-/// The quick pass over one block.
+/// The float32 arithmetic on one block.
 template <typename Format>
 class QuickPass {
  public:
-  HWY_INLINE QuickPass(const std::byte* data, size_t count, uint64_t page) {
+  HWY_INLINE QuickPass(const std::byte* data, size_t count, uint64_t page)
+      : data_(data), bytes_(count * sizeof(Bits)), whole_(bytes_ - bytes_ % stride) {
     stats.count = static_cast<int64_t>(count);
-    const size_t bytes = count * sizeof(Bits);
-    for (size_t at = 0; at < bytes; at += checksum_page_bytes) {
-      const size_t size = std::min(checksum_page_bytes, bytes - at);
+    for (size_t at = 0; at < bytes_; at += checksum_page_bytes) {
+      const size_t size = std::min(checksum_page_bytes, bytes_ - at);
       const size_t whole = size - size % stride;
       uint64_t page_sum = 0;
       for (size_t from = 0; from < whole; from += run_bytes) {
         page_sum += add_run(data + at, from, std::min(from + run_bytes, whole));
       }
-      if (whole < size) {
-        page_sum += sum_of_products(data + at, whole, size);
-        add_tail(data, data + at + whole, size - whole);
-      }
+      if (whole < size) page_sum += sum_of_products(data + at, whole, size);
       stats.checksum += page_term(page_sum, page++);
     }
-    finite = extremes_.finish(data, (stride - bytes % stride) % stride / sizeof(Bits), stats);
+    if (whole_ < bytes_) add_tail();
+    finite = extremes_.finish(stats);
   }
 
-  /// Completes `stats`, unless float32 sums cannot be trusted for this block.
+  /// Completes `stats`, unless float32 cannot be trusted with this block.
   HWY_INLINE bool finish() {
     if (!finite) return false;
     const auto n = static_cast<double>(stats.count);
@@ -179,10 +218,16 @@ class QuickPass {
     }
     const double largest = std::max(-stats.min, stats.max);
     if (largest < 0x1p-50 || largest > 0x1p50) return false;
-    const double abs_spread = squares_ - stats.l1 * stats.l1 / n;
-    if (abs_spread * most_cancellation < squares_) return false;
-    stats.abs_deviation = std::sqrt(abs_spread / n);
-    stats.deviation = std::sqrt((squares_ - stats.sum * stats.sum / n) / n);
+    stats.l1 = totals_.l1;
+    std::optional<double> abs_deviation = totals_.deviation(totals_.l1, n);
+    if (!abs_deviation && largest > 0x1p-25) abs_deviation = recentre(n);
+    const bool one_sign = stats.min >= 0 || stats.max <= 0;
+    const std::optional<double> deviation =
+        one_sign ? abs_deviation : totals_.deviation(totals_.sum, n);
+    if (!abs_deviation || !deviation) return false;
+    stats.sum = one_sign ? std::copysign(stats.l1, totals_.sum) : totals_.sum;
+    stats.deviation = *deviation;
+    stats.abs_deviation = *abs_deviation;
     return true;
   }
 
@@ -192,14 +237,19 @@ class QuickPass {
 
  private:
   using Bits = typename Format::Bits;
+  /// Two vectors of floats, so that two sums are in flight.
   static constexpr size_t stride = vector_bytes * sizeof(Bits) / 2;
-  // No float32 sum takes more than 32 terms, and subtracting may magnify its error six times.
-  // Together these keep a variance within 1e-5.
   static constexpr size_t run_bytes = 32 * stride;
-  static constexpr double most_cancellation = 6;
   static constexpr size_t prefetch_bytes = 4096;
 
-  HWY_INLINE uint64_t add_run(const std::byte* page, size_t from, size_t to) {
+  HWY_INLINE Bits element(size_t at) const {
+    Bits bits = 0;
+    std::memcpy(&bits, data_ + at, sizeof(bits));
+    return bits;
+  }
+
+  template <bool Counting>
+  HWY_INLINE uint64_t sweep(const std::byte* page, size_t from, size_t to) {
     Sums a;
     Sums b;
     Extremes<Format> extremes = extremes_;
@@ -207,40 +257,77 @@ class QuickPass {
     for (size_t at = from; at < to; at += stride) {
       for (size_t part = 0; part < stride; part += vector_bytes) {
         if (part % 64 == 0) __builtin_prefetch(page + at + part + prefetch_bytes);
-        extremes.add(load<Bits>(page + at + part));
+        extremes.template add<Counting>(load<Bits>(page + at + part));
         page_sum = hn::Add(page_sum, products(page + at + part, at + part));
       }
-      add_pair<Format>(page + at, a, b);
+      a.add(floats_at<Format, 0>(page + at));
+      b.add(floats_at<Format, 1>(page + at));
     }
     extremes_ = extremes;
-    add_sums(a, b);
+    totals_.add(a, b);
     return total(page_sum);
   }
 
   /// Pads with what changes nothing: zeros for the sums, the first element for the extremes.
-  HWY_INLINE void add_tail(const std::byte* first, const std::byte* tail, size_t bytes) {
+  HWY_INLINE void add_tail() {
+    const size_t bytes = bytes_ - whole_;
     std::array<std::byte, stride> padded{};
-    std::memcpy(padded.data(), tail, bytes);
+    std::memcpy(padded.data(), data_ + whole_, bytes);
     Sums a;
     Sums b;
-    add_pair<Format>(padded.data(), a, b);
-    add_sums(a, b);
-    Bits filler = 0;
-    std::memcpy(&filler, first, sizeof(filler));
+    a.add(floats_at<Format, 0>(padded.data()));
+    b.add(floats_at<Format, 1>(padded.data()));
+    totals_.add(a, b);
     for (size_t part = 0; part < stride; part += vector_bytes) {
       const auto real = hn::FirstN(tag<Bits>, (bytes - std::min(bytes, part)) / sizeof(Bits));
-      extremes_.add(hn::IfThenElse(real, load<Bits>(&padded[part]), hn::Set(tag<Bits>, filler)));
+      extremes_.template add<false>(
+          hn::IfThenElse(real, load<Bits>(&padded[part]), hn::Set(tag<Bits>, element(0))));
+      const auto zero = hn::Eq(magnitudes<Bits>(load<Bits>(&padded[part])), hn::Zero(tag<Bits>));
+      stats.zero_count += hn::CountTrue(tag<Bits>, hn::And(real, zero));
     }
   }
 
-  HWY_INLINE void add_sums(const Sums& a, const Sums& b) {
-    stats.sum += total(hn::Add(a.sum, b.sum));
-    stats.l1 += total(hn::Add(a.l1, b.l1));
-    squares_ += total(hn::Add(a.squares, b.squares));
+  /// Until a zero turns up there is none to count, and after that the least magnitude is known.
+  /// So each run does one of the two jobs, and only the run with the first zero is read twice.
+  HWY_INLINE uint64_t add_run(const std::byte* page, size_t from, size_t to) {
+    const bool counting = extremes_.has_zero();
+    const uint64_t page_sum = counting ? sweep<true>(page, from, to) : sweep<false>(page, from, to);
+    if (!extremes_.has_zero()) return page_sum;
+    stats.zero_count += static_cast<int64_t>((to - from) / sizeof(Bits));
+    for (size_t at = from; !counting && at < to; at += vector_bytes)
+      extremes_.count(load<Bits>(page + at));
+    return page_sum;
   }
 
+  /// For magnitudes that lie close together, as a sigmoid's outputs do: sums their distances from
+  /// their mean, which refines `stats.l1` and gives their deviation.
+  HWY_INLINE std::optional<double> recentre(double n) {
+    const auto centre = static_cast<float>(stats.l1 / n);
+    Totals distances;
+    for (size_t from = 0; from < whole_; from += run_bytes) {
+      Sums a;
+      Sums b;
+      for (size_t at = from; at < std::min(from + run_bytes, whole_); at += stride) {
+        a.add(hn::Sub(magnitudes(floats_at<Format, 0>(data_ + at)), hn::Set(tag<float>, centre)));
+        b.add(hn::Sub(magnitudes(floats_at<Format, 1>(data_ + at)), hn::Set(tag<float>, centre)));
+      }
+      distances.add(a, b);
+    }
+    for (size_t at = whole_; at < bytes_; at += sizeof(Bits)) {
+      const double distance = std::abs(Format::value(element(at))) - centre;
+      distances.sum += distance;
+      distances.squares += distance * distance;
+    }
+    stats.l1 = centre * n + distances.sum;
+    return distances.deviation(distances.sum, n);
+  }
+
+  const std::byte* data_;
+  size_t bytes_;
+  /// The bytes that fill whole strides.
+  size_t whole_;
   Extremes<Format> extremes_;
-  double squares_ = 0;
+  Totals totals_;
 };
 
 /// A block as doubles, padded to whole vectors with NaNs, which every sum and extreme passes over.
@@ -338,9 +425,9 @@ void convert(DType dtype, const std::byte* data, size_t count, Out* out) {
     case DType::bfloat16:
       return convert_from<BFloat16>(data, count, out);
     case DType::float8_e4m3fn:
-      return convert_from<Tabulated<Float8E4M3>>(data, count, out);
+      return convert_from<Float8E4M3>(data, count, out);
     case DType::float8_e5m2:
-      return convert_from<Tabulated<Float8E5M2>>(data, count, out);
+      return convert_from<Float8E5M2>(data, count, out);
     case DType::int8:
       return convert_from<Native<int8_t>>(data, count, out);
     case DType::int16:

@@ -100,6 +100,8 @@ TEST_P(EveryTarget, OrdinaryValues) {
   check([&] { return std::max(0.0, normal()); });
   check([&] { return -std::exp(normal()); });
   check([&] { return 1 / (1 + std::exp(normal())); });
+  check([&] { return chance(0.0003) ? -0.0 : normal(); });
+  check([&] { return std::tanh(9 * normal()); });
   check([&] { return chance(0.001) ? 1e6 : normal(); });
 }
 

@@ -70,6 +70,10 @@ void ForwardTracer::classify(std::span<const at::Tensor> inputs) {
     const std::optional<Origin> origin = origin_of(input);
     if (origin && origin->owner != nullptr) {
       if (call_.owner == nullptr) call_.owner = origin->owner;
+      if (is_bookkeeping(input, inputs)) {
+        call_ = {};
+        return;
+      }
     } else if (input.dim() > 0) {
       call_.data.push_back(input);
       if (!activation) activation = origin;
@@ -85,6 +89,14 @@ void ForwardTracer::classify(std::span<const at::Tensor> inputs) {
   }
   // Any other operator's inputs are still there at its end, when a view can be told from a layer.
   if (call_.is_layer && call_.in_place && call_.origin) enter_layer(call_.origin->model);
+}
+
+bool ForwardTracer::is_bookkeeping(const at::Tensor& parameter,
+                                   std::span<const at::Tensor> inputs) const {
+  if (!backward_done_ || at::GradMode::is_enabled()) return false;
+  return std::ranges::all_of(inputs, [&](const at::Tensor& other) {
+    return other.dim() == 0 || other.sizes() == parameter.sizes();
+  });
 }
 
 std::string_view ForwardTracer::operation() const {
@@ -158,7 +170,8 @@ void ForwardTracer::model_output(const at::Tensor& output) {
   end_pass();
 }
 
-void ForwardTracer::forget() {
+void ForwardTracer::end_backward() {
+  backward_done_ = true;
   origins_.clear();
   end_pass();
 }

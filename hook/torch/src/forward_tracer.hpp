@@ -47,8 +47,9 @@ class ForwardTracer {
   void model_output(const at::Tensor& output);
   /// What follows a pass is not the model's doing, until a parameter is consumed again.
   void end_pass() { pass_ended_ = true; }
-  /// Lets go of the tensors of passes so far.
-  void forget();
+  /// Ends the pass, and lets go of its tensors.
+  void end_backward();
+  bool backward_done() const { return backward_done_; }
 
   bool saw_layer() const { return saw_layer_; }
   bool saw_output() const { return saw_output_; }
@@ -75,6 +76,9 @@ class ForwardTracer {
 
   std::optional<Origin> origin_of(const at::Tensor& tensor) const;
   void classify(std::span<const at::Tensor> inputs);
+  /// Optimizers and weight averaging use parameters too: after a backward pass, without autograd,
+  /// and element by element.
+  bool is_bookkeeping(const at::Tensor& parameter, std::span<const at::Tensor> inputs) const;
   void enter_layer(size_t model);
   void model_input(size_t model, const at::Tensor& input);
   std::string_view operation() const;
@@ -90,6 +94,7 @@ class ForwardTracer {
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, at::UndefinedTensorImpl>> inputs_;
   Call call_;
   bool pass_ended_ = false;
+  bool backward_done_ = false;
   bool saw_layer_ = false;
   bool saw_output_ = false;
 };

@@ -56,7 +56,7 @@ void StepCapture::follow_state(std::string_view name, std::span<const at::Tensor
       is_in_place(name) && !inputs.empty() ? models_.find(inputs[0]) : nullptr;
   if (changed != nullptr && changed->gradient) {
     // Before any backward pass this is no update, but the program setting the weights up.
-    if (backward_done_) update_begins(*changed);
+    if (tracer_.backward_done()) update_begins(*changed);
     return;
   }
   bool uses_state = false;
@@ -102,8 +102,7 @@ void StepCapture::await_end_of_backward() {
 
 void StepCapture::record_gradients() {
   record_weights();
-  backward_done_ = true;
-  tracer_.forget();
+  tracer_.end_backward();
   for (const StateTensor& state : models_.tensors()) {
     if (state.gradient && state.tensor.requires_grad() && !progress(state).updated && !over()) {
       record_tensor(hook_, *state.gradient, state.tensor.grad());

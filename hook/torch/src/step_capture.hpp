@@ -57,7 +57,6 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
   bool tracing_ = false;
   std::vector<Progress> progress_;
   bool weights_recorded_ = false;
-  bool backward_done_ = false;
   /// The backward pass whose end is awaited.
   std::atomic<int> awaited_pass_ = -1;
   std::set<size_t> stepped_;

@@ -105,6 +105,23 @@ TEST_F(Training, AdamsAndRmspropsStateIsSaved) {
   expect_saved("optimizer_1/learning_rate", torch::tensor(0.01));
 }
 
+TEST_F(Training, OptimizersAndWeightAveragingAreNoLayers) {
+  optim::Adam adam(model->parameters(), optim::AdamOptions().weight_decay(0.1));
+  optim::RMSprop rmsprop(model->parameters());
+  const at::Tensor average = torch::zeros_like(weight);
+  for (int i = 0; i < 2; ++i) {
+    const auto step = hook.step(Mode::train);
+    model->forward(x).sum().backward();
+    adam.step();
+    rmsprop.step();
+    const torch::NoGradGuard no_gradients;
+    average.lerp_(weight, 0.1);
+    weight.sub_(weight.grad() * weight.norm());
+  }
+  EXPECT_THAT(names("layers"), ElementsAre("0_input_0", "0_output_0"));
+  expect_saved("Sequential_input_0", x, 1);
+}
+
 TEST_F(Training, AClosuresFirstEvaluationIsTheOneRecorded) {
   optim::LBFGS optimizer(model->parameters());
   hook.wrap_optimizer(optimizer);
