@@ -33,6 +33,7 @@ dependencies:
   - mlxtend
   - pytest
   # Linters
+  - clang-22  # Brings the built-in headers that clang-tidy needs.
   - clang-format=22
   - clang-tools=22
   - mypy

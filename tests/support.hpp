@@ -24,7 +24,7 @@ using testing::UnorderedElementsAre;
 
 /// Matches a function that throws an E whose message has all of `parts`.
 template <typename E = Error, typename... Parts>
-auto fails_with(Parts... parts) {
+auto fails_with(const Parts&... parts) {
   return testing::ThrowsMessage<E>(AllOf(HasSubstr(parts)...));
 }
 

@@ -18,7 +18,13 @@ HookConfig writing_to(const std::filesystem::path& out_dir, HookConfig config) {
 
 StepScope::StepScope(Hook& hook, Mode mode) : hook_(hook) { hook_.begin_step(mode); }
 
-StepScope::~StepScope() { hook_.end_step(std::uncaught_exceptions() == exceptions_); }
+StepScope::~StepScope() {
+  try {
+    hook_.end_step(std::uncaught_exceptions() == exceptions_);
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+}
 
 Hook::Hook(const std::filesystem::path& out_dir, HookConfig config)
     : Hook(writing_to(out_dir, std::move(config))) {}

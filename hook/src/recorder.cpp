@@ -1,7 +1,5 @@
 #include "recorder.hpp"
 
-#include <fmt/format.h>
-
 #include <utility>
 
 #include "loss_scale.hpp"
@@ -14,22 +12,12 @@ constexpr Roles replaced_roles{Role::gradient, Role::learning_rate, Role::loss_s
 /// Single numbers in these roles read back through `value`, whatever was asked for.
 constexpr Roles number_roles{Role::loss, Role::learning_rate, Role::loss_scale};
 
-constexpr size_t most_name_bytes = 4096;
-
 StatsOptions options_for(const Request& request) {
   return {.product =
               (request.statistics & (set_of(Statistic::prod) | set_of(Statistic::abs_prod))) != 0};
 }
 
 }  // namespace
-
-void check_name(const std::string& name) {
-  static const Pattern* const text = new Pattern(R"((?s)\A.+\z)");
-  if (name.size() > most_name_bytes || !text->matches(name)) {
-    throw ConfigError(fmt::format("a name must be 1 to {} bytes of UTF-8, and '{}' is not",
-                                  most_name_bytes, name.substr(0, 80)));
-  }
-}
 
 Recorder::Recorder(CapturePlan plan, Pipeline* pipeline)
     : plan_(std::move(plan)), pipeline_(pipeline) {

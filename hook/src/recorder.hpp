@@ -9,9 +9,6 @@
 
 namespace tensortap {
 
-/// Throws ConfigError unless a trial can hold `name` exactly.
-void check_name(const std::string& name);
-
 /// Turns the tensors of one step after another into records and chunks for the pipeline.
 class Recorder {
  public:

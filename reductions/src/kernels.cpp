@@ -86,7 +86,7 @@ uint64_t checksum(const std::byte* data, size_t bytes, uint64_t page) {
 /// shows as the largest magnitude.
 template <typename Format>
 struct Extremes {
-  using Bits = typename Format::Bits;
+  using Bits = Format::Bits;
   using Signed = std::make_signed_t<Bits>;
   static constexpr Bits magnitude_bits = std::numeric_limits<Signed>::max();
 
@@ -102,11 +102,8 @@ struct Extremes {
   HWY_INLINE void add(Vec<Bits> bits) {
     most_positive = hn::Max(most_positive, hn::BitCast(tag<Signed>, bits));
     most_negative = hn::Max(most_negative, bits);
-    if constexpr (Counting) {
-      count(bits);
-    } else {
-      smallest = hn::Min(smallest, magnitudes<Bits>(bits));
-    }
+    if constexpr (Counting) count(bits);
+    if constexpr (!Counting) smallest = hn::Min(smallest, magnitudes<Bits>(bits));
   }
 
   HWY_INLINE void count(Vec<Bits> bits) {
@@ -236,7 +233,7 @@ class QuickPass {
   bool finite = false;
 
  private:
-  using Bits = typename Format::Bits;
+  using Bits = Format::Bits;
   /// Two vectors of floats, so that two sums are in flight.
   static constexpr size_t stride = vector_bytes * sizeof(Bits) / 2;
   static constexpr size_t run_bytes = 32 * stride;
@@ -361,6 +358,8 @@ Stats count_and_bound(const WideBlock& block, size_t count) {
               .max = hn::GetLane(hn::MaxOfLanes(d, max)),
               .abs_min = hn::GetLane(hn::MinOfLanes(d, abs_min))};
   if (finite_count == count) return stats;
+  // Across lanes, emulated vectors turn an infinite extreme into the largest finite number.
+  if (finite_count == 0) stats = {.count = stats.count};
   for (size_t i = 0; i < block.padded; i += hn::Lanes(d)) {
     stats.positive_inf_count += hn::CountTrue(d, hn::Eq(block.at(i), infinity));
     stats.negative_inf_count += hn::CountTrue(d, hn::Eq(block.at(i), hn::Neg(infinity)));

@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include <tensortap/trial_errors.hpp>
+#include <tensortap/writer.hpp>
 
 namespace tensortap {
 
@@ -13,6 +14,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ReductionConfig, reductions, abs_reductions, 
                                    save_raw_tensor, save_shape)
 
 namespace {
+
+constexpr size_t most_name_bytes = 4096;
 
 std::string line(const char* kind, Json body) {
   // Only a note can hold bytes that are not UTF-8: it may quote a path.
@@ -54,6 +57,18 @@ void check_header(const Json& body) {
 }
 
 }  // namespace
+
+void check_name(const std::string& name) {
+  if (name.empty() || name.size() > most_name_bytes) {
+    throw ConfigError(
+        fmt::format("a name must have 1 to {} bytes, not {}", most_name_bytes, name.size()));
+  }
+  try {
+    Json(name).dump();
+  } catch (const Json::type_error&) {
+    throw ConfigError(fmt::format("the name '{}' is not UTF-8", name));
+  }
+}
 
 namespace catalog_line {
 

@@ -57,9 +57,9 @@ void reading(const std::filesystem::path& path, const std::function<void()>& rea
   }
 }
 
-Segment::Segment(std::filesystem::path attempt, size_t number, hdf5::OpenFiles& files)
+Segment::Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files)
     : journal_path_(layout::journal.at(attempt, number)),
-      stats_path_(layout::stats.at(std::move(attempt), number)),
+      stats_path_(layout::stats.at(attempt, number)),
       files_(&files) {}
 
 void Segment::refresh(Catalog& catalog) {

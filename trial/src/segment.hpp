@@ -18,7 +18,7 @@ void reading(const std::filesystem::path& path, const std::function<void()>& rea
 /// One numbered run of steps, read from its stats file or, until that exists, from its journal.
 class Segment {
  public:
-  Segment(std::filesystem::path attempt, size_t number, hdf5::OpenFiles& files);
+  Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files);
 
   /// Reads what is new. After a DamagedTrial, what was read before the damage stays.
   void refresh(Catalog& catalog);

@@ -40,7 +40,7 @@ class Writer::State {
     JournalWriter::create(layout::journal.at(folder.path(), 0), tables);
     folder.publish();
     journal_ = std::make_unique<JournalWriter>(layout::journal.at(folder.path(), 0), tables);
-    values.emplace(folder.path());
+    values = std::make_unique<ValueFiles>(folder.path());
     folder.keep(true);
   }
 
@@ -100,7 +100,7 @@ class Writer::State {
   AttemptFolder folder;
   StepCounters first_counters;
   Tables tables;
-  std::optional<ValueFiles> values;
+  std::unique_ptr<ValueFiles> values;
   std::vector<std::string> names;
   Gaps gaps;
 

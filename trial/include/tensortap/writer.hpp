@@ -9,6 +9,9 @@
 
 namespace tensortap {
 
+/// Throws ConfigError unless a trial can hold `name`, a tensor's or a collection's, exactly.
+void check_name(const std::string& name);
+
 struct WriterOptions {
   std::string worker = "worker_0";
   /// Start a new attempt if the directory already holds this worker's data.
