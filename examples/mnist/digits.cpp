@@ -35,11 +35,12 @@ std::string read_file(const fs::path& path) {
 std::vector<uint8_t> read_idx(const fs::path& directory, const std::string& stem,
                               const std::vector<uint64_t>& item) {
   // Mirrors write the names with a dash or with a dot.
-  const std::string kind = fmt::format("idx{}-ubyte", item.size() + 1);
-  fs::path path = directory / (stem + "-" + kind);
-  for (const std::string& name :
-       {stem + "-" + kind + ".gz", stem + "." + kind, stem + "." + kind + ".gz"}) {
-    if (!is_regular_file(path) && is_regular_file(directory / name)) path = directory / name;
+  const auto named = [&](char separator, std::string_view suffix) {
+    return directory / fmt::format("{}{}idx{}-ubyte{}", stem, separator, item.size() + 1, suffix);
+  };
+  fs::path path = named('-', "");
+  for (const fs::path& other : {named('-', ".gz"), named('.', ""), named('.', ".gz")}) {
+    if (!is_regular_file(path) && is_regular_file(other)) path = other;
   }
   const std::string content = read_file(path);
   const size_t header = 4 * (item.size() + 2);

@@ -75,6 +75,7 @@ class Rules : public InTemporaryDirectory {
     run(steps, alter);
     analysis = rule.empty() ? analyze(Trial(dir)) : analyze(Trial(dir), {RuleChoice::parse(rule)});
     std::vector<std::string> lines;
+    lines.reserve(analysis.findings.size());
     for (const Finding& finding : analysis.findings) {
       lines.push_back(finding.rule + " " + finding.tensor + " " +
                       std::to_string(finding.step.mode_step()));
