@@ -6,6 +6,7 @@ dependencies:
   - gxx=14
   - cmake
   - ninja
+  - patchelf
   - ccache
   # Libraries
   - cli11
@@ -39,4 +40,9 @@ dependencies:
   - mypy
   - ruff
   - pip:
+      - accelerate
+      - auditwheel
+      - jax
+      - lightning
       - tensorboard
+      - transformers

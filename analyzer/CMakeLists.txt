@@ -7,5 +7,9 @@ tensortap_library(analyzer
 add_executable(trial-analyze
   cli/diagnose.cpp cli/list.cpp cli/main.cpp cli/output.cpp cli/rules.cpp cli/show.cpp)
 target_link_libraries(trial-analyze PRIVATE
-  tensortap::analyzer CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
-install(TARGETS trial-analyze)
+  tensortap::analyzer CLI11::CLI11 ${tensortap_fmt} nlohmann_json::nlohmann_json)
+if(SKBUILD)
+  install(TARGETS trial-analyze DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+else()
+  install(TARGETS trial-analyze)
+endif()

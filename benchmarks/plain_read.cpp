@@ -1,5 +1,7 @@
 #include "plain_read.hpp"
 
+#include <chrono>
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "plain_read.cpp"
 #include <hwy/foreach_target.h>
@@ -32,6 +34,12 @@ HWY_EXPORT(read_here);
 
 extern "C" uint64_t plain_read(const void* data, size_t bytes) {
   return HWY_DYNAMIC_DISPATCH(read_here)(static_cast<const uint64_t*>(data), bytes / 8);
+}
+
+extern "C" double timed_plain_read(const void* data, size_t bytes) {
+  const auto start = std::chrono::steady_clock::now();
+  plain_read(data, bytes);
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 }  // namespace bench
 #endif

@@ -6,6 +6,12 @@ find_package(nlohmann_json 3.10 REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
 
+# Compiled in, fmt is one library fewer for a wheel to bundle.
+set(tensortap_fmt fmt::fmt)
+if(SKBUILD)
+  set(tensortap_fmt fmt::fmt-header-only)
+endif()
+
 # Some distributions ship these without a CMake package.
 function(tensortap_find_library target header library)
   find_path(${target}_INCLUDE_DIR ${header} REQUIRED)
@@ -27,7 +33,20 @@ target_compile_definitions(tensortap_highway INTERFACE
   HWY_BROKEN_EMU128=0
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
 
-find_package(Torch QUIET)
+if(NOT SKBUILD)
+  find_package(Torch QUIET)
+endif()
 if(NOT Torch_FOUND)
   message(STATUS "LibTorch was not found: building without tensortap::torch and the examples")
+endif()
+
+find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+if(Python_FOUND)
+  find_package(nanobind 2.9 QUIET CONFIG HINTS ${Python_SITELIB}/nanobind/cmake)
+endif()
+if(SKBUILD AND NOT nanobind_FOUND)
+  message(FATAL_ERROR "A wheel needs Python's headers and nanobind")
+elseif(NOT nanobind_FOUND)
+  message(STATUS "Python or nanobind was not found: building without the Python package")
 endif()

@@ -6,7 +6,9 @@ git ls-files -z --cached --others --exclude-standard '*.cpp' '*.hpp' |
   xargs -0 clang-format --dry-run --Werror
 ruff format --check --quiet
 ruff check --quiet
-mypy --no-error-summary
+# The package is checked in the build tree, where its native module has a stub.
+MYPYPATH=$1/python mypy --no-error-summary --package tensortap
+MYPYPATH=$1/python mypy --no-error-summary --explicit-package-bases scripts examples benchmarks
 
 # clang-tidy must read the headers of the compiler that builds the project, and not the system's.
 sysroot=$("$CXX" -print-sysroot)

@@ -23,3 +23,9 @@ def analyze():
     return lambda *words, expect=0: json.loads(
         run("trial-analyze", *words, "--format", "json", expect=expect).stdout
     )
+
+
+@pytest.fixture
+def out(tmp_path):
+    """A trial directory that does not exist yet."""
+    return tmp_path / "trial"

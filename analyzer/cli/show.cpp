@@ -15,6 +15,8 @@ std::vector<Statistic> chosen_statistics(const Options& options, std::span<const
   std::vector<Statistic> chosen;
   std::ranges::transform(options.statistics, std::back_inserter(chosen), parse_statistic);
   if (!chosen.empty()) return chosen;
+  for (const auto& entry : samples[0].reported) chosen.push_back(entry.first);
+  if (!chosen.empty()) return chosen;
   using enum Statistic;
   if (std::ranges::all_of(samples, [](const Sample& sample) { return sample.stats.count == 1; }))
     return {mean};

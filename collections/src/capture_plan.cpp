@@ -71,7 +71,7 @@ void CapturePlan::include(const std::string& name) {
   for (const Mode mode : all_modes) {
     const SaveConfigMode inherited = config_.save_config.for_mode(mode).value_or(fallback);
     settled.mode_save_configs[mode] = entry.schedules.at(static_cast<size_t>(mode)) =
-        collection.save_config.for_mode(mode).value_or(inherited);
+        collection.save_config.for_mode(mode, inherited).value_or(inherited);
   }
   collection.save_config = settled;
   saved_.push_back(std::move(collection));

@@ -40,13 +40,16 @@ void SaveConfigMode::check() const {
   for (const int64_t step : save_steps) check_at_least("each of save_steps", step, 0);
 }
 
-std::optional<SaveConfigMode> SaveConfig::for_mode(Mode mode) const {
+std::optional<SaveConfigMode> SaveConfig::for_mode(Mode mode, SaveConfigMode base) const {
   if (const auto own = mode_save_configs.find(mode); own != mode_save_configs.end()) {
     return own->second;
   }
   if (!save_interval && !start_step && !end_step && save_steps.empty()) return std::nullopt;
-  return SaveConfigMode{save_interval.value_or(SaveConfigMode().save_interval),
-                        start_step.value_or(0), end_step, save_steps};
+  base.save_interval = save_interval.value_or(base.save_interval);
+  base.start_step = start_step.value_or(base.start_step);
+  if (end_step) base.end_step = end_step;
+  if (!save_steps.empty() || end_step == 0) base.save_steps = save_steps;
+  return base;
 }
 
 }  // namespace tensortap

@@ -9,6 +9,9 @@
 namespace tensortap {
 namespace {
 
+/// A scalar has this shape in smdebug, whose users index it.
+constexpr std::array<int64_t, 1> one_element{1};
+
 HookConfig writing_to(const std::filesystem::path& out_dir, HookConfig config) {
   config.out_dir = out_dir;
   return config;
@@ -41,10 +44,7 @@ Hook::~Hook() {
     return;
   }
   try {
-    if (!state_->recorder && state_->waiting.empty())
-      state_->discard();
-    else
-      close();
+    close_or_discard();
   } catch (const std::exception& error) {
     warn(error.what());
   }
@@ -68,8 +68,10 @@ void Hook::resolve_modules(Collection& collection) {
       fmt::format("collection '{}' names a module, but this hook has no model", collection.name));
 }
 
-void Hook::start() {
+int64_t Hook::start() {
+  const auto held = lock();
   State& state = *state_;
+  if (state.recorder || state.forked()) return state.counters[Mode::global];
   std::optional<CapturePlan> plan;
   try {
     HookConfig resolved = state.config;
@@ -92,22 +94,38 @@ void Hook::start() {
       state.pipeline->run([&](Writer& writer) { state.counters = writer.rewind(*first); });
   }
   state.recorder = std::make_unique<Recorder>(std::move(*plan), state.pipeline.get());
+  return state.counters[Mode::global];
 }
 
 void Hook::set_mode(Mode mode) {
   const auto held = lock();
-  state_->mode = mode;
-  state_->mode_is_set = true;
+  state_->chosen_mode = mode;
+  state_->mode_changed = state_->recorder && mode != state_->recorder->step().mode;
 }
 
 void Hook::imply_mode(Mode mode) {
   const auto held = lock();
-  if (!state_->mode_is_set) state_->mode = mode;
+  state_->implied_mode = mode;
+}
+
+std::optional<Mode> Hook::chosen_mode() const {
+  const auto held = lock();
+  return state_->chosen_mode;
+}
+
+Mode Hook::default_mode() const {
+  const auto held = lock();
+  return state_->chosen_mode.value_or(state_->implied_mode);
 }
 
 Mode Hook::mode() const {
   const auto held = lock();
-  return state_->mode;
+  return state_->in_step ? state_->recorder->step().mode : default_mode();
+}
+
+void Hook::linger() {
+  const auto held = lock();
+  state_->lingering = true;
 }
 
 void Hook::set_step(int64_t step) {
@@ -130,7 +148,7 @@ void Hook::begin_step(Mode mode) {
   if (!state.active()) return;
   if (state.in_step) throw Error("a step has begun inside another; end the first one's scope");
   if (!state.recorder) start();
-  state.mode = mode;
+  state.lingering = state.mode_changed = false;
   state.in_step = true;
   state.step_start = std::chrono::steady_clock::now();
   state.loss_scale.begin_step();
@@ -180,7 +198,7 @@ void Hook::save_scalar(const std::string& name, double value, bool sm_metric,
   const auto held = lock();
   UserValue scalar{{"scalar/" + name, Role::scalar}, timestamp.value_or(time_now())};
   if (sm_metric) scalar.info.collections = {"sm_metrics"};
-  if (state_->active()) state_->save(std::move(scalar), {&value, DType::float64});
+  if (state_->active()) state_->save(std::move(scalar), {&value, DType::float64, one_element});
 }
 
 void Hook::save_tensor(const std::string& name, const TensorView& tensor,
@@ -219,7 +237,7 @@ bool Hook::close() {
   }
   // No step will follow, so what waits for one goes to the last.
   record_waiting_values();
-  state.recorder->send();
+  state.recorder->finish();
   state.closed = true;
   if (!state.pipeline) return true;
   std::string failure;
@@ -229,6 +247,15 @@ bool Hook::close() {
   if (!state.intact)
     warn(fmt::format("the trial in {} is not whole: {}", state.config.out_dir.string(), failure));
   return state.intact;
+}
+
+void Hook::close_or_discard() {
+  const auto held = lock();
+  if (state_->active() && !state_->recorder && state_->waiting.empty()) {
+    state_->discard();
+    state_->closed = true;
+  }
+  close();
 }
 
 TensorId Hook::declare(TensorInfo info) {
@@ -253,8 +280,23 @@ void Hook::record(TensorId id, const TensorView& tensor, bool frozen) {
   if (!wanted.due) return;
   guard(name_of(id), [&] {
     state_->recorder->add(id, tensor, wanted, state_->scale_for(id),
-                          {.frozen = static_cast<uint8_t>(frozen)});
+                          {.flags = frozen ? Record::frozen : uint8_t{0}});
   });
+}
+
+void Hook::record_late(TensorId id, const TensorView& tensor) {
+  const auto held = lock();
+  if (!state_->active() || !state_->recorder->request(id).due) return;
+  guard(name_of(id), [&] {
+    state_->recorder->add(id, tensor, state_->recorder->request(id));
+    if (!state_->in_step) state_->recorder->send();
+  });
+}
+
+std::vector<TensorId> Hook::claim_gradients(const std::vector<TensorId>& gradients) {
+  const auto held = lock();
+  return state_->recording() ? state_->recorder->claim_gradients(gradients)
+                             : std::vector<TensorId>();
 }
 
 void Hook::record_sparse(TensorId id, const TensorView& values, const TensorView& indices,
@@ -285,7 +327,7 @@ void Hook::report(Note::Kind kind, const std::string& text) {
   State& state = *state_;
   if (!state.active() || !state.reported.insert(text).second) return;
   if (kind == Note::Kind::gap) warn(text + "; training goes on");
-  const Note note{kind, text, state.mode, state.counters, state.counters[Mode::global]};
+  const Note note{kind, text, mode(), state.counters, state.counters[Mode::global]};
   if (state.pipeline) state.pipeline->send([note](Writer& writer) { writer.note(note); });
 }
 

@@ -32,14 +32,13 @@ void Hook::State::discard() {
 void Hook::State::save(UserValue value, const TensorView& tensor) {
   tensor.check();
   check_name(value.info.name);
-  if (in_step) return record(value, tensor);
   if (!recorder) leading_names.insert(value.info.name);
-  if (leading_names.contains(value.info.name) || mode != recorder->step().mode) {
+  if ((!in_step || lingering) && (leading_names.contains(value.info.name) || mode_changed)) {
     waiting.emplace_back(std::move(value), Array::copy_of(tensor));
     return;
   }
   record(value, tensor);
-  recorder->send();
+  if (!in_step) recorder->send();
 }
 
 void Hook::State::record(const UserValue& value, const TensorView& tensor) {

@@ -42,11 +42,14 @@ struct Hook::State {
   /// There from the first step on.
   std::unique_ptr<Recorder> recorder;
 
-  Mode mode = Mode::global;
-  bool mode_is_set = false;
+  std::optional<Mode> chosen_mode;
+  Mode implied_mode = Mode::global;
+  /// `set_mode` has named another mode than the last step's.
+  bool mode_changed = false;
   StepCounters counters;
   std::optional<int64_t> first_step;
   bool in_step = false;
+  bool lingering = false;
   bool closed = false;
   bool intact = true;
   std::chrono::steady_clock::time_point step_start;

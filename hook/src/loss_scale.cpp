@@ -54,18 +54,13 @@ void LossScale::observe(double loss_gradient) {
 }
 
 Array unscaled(const TensorView& tensor, double scale) {
-  Array array = Array::copy_of(tensor);
-  if (tensor.dtype == DType::float64 || tensor.dtype == DType::complex128) {
+  Array array =
+      size_of(tensor.dtype) < sizeof(float) ? Array::float32_of(tensor) : Array::copy_of(tensor);
+  if (array.dtype == DType::float64 || array.dtype == DType::complex128) {
     divide<double>(array, scale);
-    return array;
+  } else {
+    divide<float>(array, scale);
   }
-  if (tensor.dtype != DType::float32 && tensor.dtype != DType::complex64) {
-    const std::vector<double> wide = to_doubles(array.view());
-    array.dtype = DType::float32;
-    array.bytes.resize(wide.size() * sizeof(float));
-    std::ranges::copy(wide, reinterpret_cast<float*>(array.bytes.data()));
-  }
-  divide<float>(array, scale);
   return array;
 }
 

@@ -1,7 +1,6 @@
 #include "pipeline.hpp"
 
 #include <bit>
-#include <cstring>
 #include <future>
 
 namespace tensortap {
@@ -57,19 +56,15 @@ void Pipeline::wait_for_room(std::unique_lock<std::mutex>& lock, size_t bytes) {
   }
 }
 
-Chunk Pipeline::stage(std::shared_ptr<const ValueHeader> header, const TensorView& tensor,
+Chunk Pipeline::stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor,
                       int64_t index) {
-  const size_t padded = chunk_bytes(*header);
-  const size_t size = encoded_bound(std::bit_ceil(padded));
+  const size_t size = encoded_bound(std::bit_ceil(chunk_bytes(*header)));
   {
     std::unique_lock lock(mutex_);
     wait_for_room(lock, size);
   }
   BufferPool::Buffer buffer = pool_.take(size);
-  const int64_t count = header->grid.count(index);
-  const size_t filled = count * size_of(tensor.dtype);
-  copy_elements(tensor, header->grid.first(index), count, buffer.get());
-  std::memset(buffer.get() + filled, 0, padded - filled);
+  fill_chunk(tensor, header->grid, index, BufferPool::bytes(buffer));
   return {std::move(header), index, std::move(buffer)};
 }
 

@@ -14,7 +14,7 @@ namespace tensortap {
 
 /// A piece of a tensor in staging memory.
 struct Chunk {
-  std::shared_ptr<const ValueHeader> header;
+  std::shared_ptr<ValueHeader> header;
   int64_t index;
   BufferPool::Buffer buffer;
   /// Set once the buffer holds the compressed form.
@@ -33,7 +33,7 @@ class Pipeline {
 
   /// Copies one chunk of `tensor` into staging. Chunks that are staged and not yet sent count
   /// against the limit, but pass it if nothing else is left to wait for.
-  Chunk stage(std::shared_ptr<const ValueHeader> header, const TensorView& tensor, int64_t index);
+  Chunk stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor, int64_t index);
 
   using Task = std::function<void(Writer&)>;
   void send(Chunk chunk);

@@ -57,93 +57,131 @@ Request Recorder::request(TensorId id) const {
 }
 
 void Recorder::begin(const Step& step) {
-  batch_.step = step;
+  step_ = step;
   order_ = 0;
   plan_.move_to(step.mode, step.mode_step());
+  if (!plan_.due_roles().has(Role::gradient)) unclaimed_.clear();
 }
 
 void Recorder::add(TensorId id, const TensorView& tensor, Request request, double scale,
                    Record extra) {
-  Slot& slot = slots_.at(static_cast<size_t>(id));
-  request.whole |= number_roles.has(slot.info.role) && tensor.count() == 1;
+  request.whole |= number_roles.has(info(id).role) && tensor.count() == 1;
   if (request.whole && scale != 1)
     return add(id, unscaled(tensor, scale).view(), request, 1, extra);
-  Record& record = extra;
+  Entry entry{id, extra};
+  Record& record = entry.record;
   record.stats = compute_stats(tensor, options_for(request));
   if (scale != 1) record.stats.scale(1 / scale);
   record.dtype = tensor.dtype;
   record.requested = request.statistics;
   record.whole = request.whole ? 1 : 0;
-  identify(slot, record);
+  identify(entry);
   if (request.whole && record.is_inline()) {
     copy_elements(tensor, 0, record.stats.count, &record.element);
   } else if (request.whole && pipeline_ != nullptr) {
-    stage(slot, record, tensor);
+    stage(entry, tensor);
   }
-  store(slot, record, tensor.shape);
+  store(std::move(entry), tensor.shape);
 }
 
 void Recorder::add_sparse(TensorId id, const TensorView& values, const TensorView& indices,
                           std::span<const int64_t> shape, double scale) {
-  Slot& slot = slots_.at(static_cast<size_t>(id));
   const Request wanted = request(id);
   const TensorView whole{values.data, values.dtype, shape};
-  Record record{.requested = wanted.statistics,
-                .dtype = values.dtype,
-                .stats = compute_sparse_stats(values, indices, whole.count(), options_for(wanted))};
-  if (scale != 1) record.stats.scale(1 / scale);
-  identify(slot, record);
-  store(slot, record, shape);
+  Entry entry{id,
+              {.requested = wanted.statistics,
+               .dtype = values.dtype,
+               .stats = compute_sparse_stats(values, indices, whole.count(), options_for(wanted))}};
+  if (scale != 1) entry.record.stats.scale(1 / scale);
+  identify(entry);
+  store(std::move(entry), shape);
 }
 
-void Recorder::identify(Slot& slot, Record& record) {
-  if (!slot.number) define(slot, slot.number.emplace(numbered_++));
-  if (slot.step != batch_.step.global_step()) slot.parts = 0;
-  slot.step = batch_.step.global_step();
-  record.tensor = *slot.number;
-  record.part = replaced_roles.has(slot.info.role) ? 0 : slot.parts;
-  held_.erase(record.tensor);
+void Recorder::identify(Entry& entry) {
+  Slot& own = slot(entry.id);
+  if (!own.number) define(own, own.number.emplace(numbered_++));
+  if (std::exchange(own.step, step_.global_step()) != step_.global_step()) own.parts = 0;
+  entry.record.tensor = *own.number;
+  entry.record.part = replaced_roles.has(own.info.role) ? 0 : own.parts;
+  if (entry.record.part < own.parts) entries_.at(own.row).held.clear();
 }
 
-void Recorder::stage(const Slot& slot, const Record& record, const TensorView& tensor) {
-  const auto header = std::make_shared<const ValueHeader>(
-      ValueHeader{batch_.step.global_step(), record.tensor, record.part, tensor.dtype,
+void Recorder::stage(Entry& entry, const TensorView& tensor) {
+  const auto header = std::make_shared<ValueHeader>(
+      ValueHeader{step_.global_step(), entry.record.tensor, entry.record.part, tensor.dtype,
                   ChunkGrid(tensor.shape, size_of(tensor.dtype))});
   for (int64_t index = 0; index < header->grid.chunks(); ++index) {
     Chunk chunk = pipeline_->stage(header, tensor, index);
-    if (replaced_roles.has(slot.info.role)) {
-      held_[record.tensor].push_back(std::move(chunk));
+    if (replaced_roles.has(info(entry.id).role)) {
+      entry.held.push_back(std::move(chunk));
     } else {
       pipeline_->send(std::move(chunk));
     }
   }
 }
 
-void Recorder::store(Slot& slot, Record record, std::span<const int64_t> shape) {
-  record.order = order_++;
-  record.rank = static_cast<uint8_t>(shape.size());
-  record.shape = static_cast<uint32_t>(batch_.shapes.size());
-  batch_.shapes.insert(batch_.shapes.end(), shape.begin(), shape.end());
-  if (record.part < slot.parts && slot.row < batch_.records.size()) {
-    batch_.records[slot.row] = record;
-    return;
+void Recorder::store(Entry entry, std::span<const int64_t> shape) {
+  Slot& own = slot(entry.id);
+  entry.record.order = order_++;
+  entry.record.rank = static_cast<uint8_t>(shape.size());
+  entry.record.shape = static_cast<uint32_t>(shapes_.size());
+  shapes_.insert(shapes_.end(), shape.begin(), shape.end());
+  if (entry.record.part == own.parts) {
+    ++own.parts;
+    own.row = entries_.size();
+    entries_.emplace_back();
   }
-  slot.row = batch_.records.size();
-  ++slot.parts;
-  batch_.records.push_back(record);
+  entries_[own.row] = std::move(entry);
+}
+
+std::vector<TensorId> Recorder::claim_gradients(const std::vector<TensorId>& gradients) {
+  const std::set claimed(gradients.begin(), gradients.end());
+  for (Entry& entry : std::exchange(entries_, {})) {
+    Slot& own = slot(entry.id);
+    if (own.info.role != Role::gradient || claimed.contains(entry.id)) {
+      own.row = entries_.size();
+      entries_.push_back(std::move(entry));
+      continue;
+    }
+    own.parts = 0;
+    const auto sizes = std::span(shapes_).subspan(entry.record.shape, entry.record.rank);
+    const TensorId id = entry.id;
+    unclaimed_.insert_or_assign(id, std::pair(std::move(entry), Shape(sizes.begin(), sizes.end())));
+  }
+  std::vector<TensorId> missing;
+  for (const TensorId id : gradients) {
+    auto left = unclaimed_.extract(id);
+    const Request wanted = request(id);
+    if (!wanted.due || (slot(id).step == step_.global_step() && slot(id).parts > 0)) continue;
+    if (left.empty() || (left.mapped().first.record.whole != 0) != wanted.whole) {
+      missing.push_back(id);
+      continue;
+    }
+    auto& [entry, shape] = left.mapped();
+    identify(entry);
+    if (!entry.held.empty()) entry.held[0].header->global_step = step_.global_step();
+    store(std::move(entry), shape);
+  }
+  return missing;
+}
+
+void Recorder::finish() {
+  send();
+  unclaimed_.clear();
+  pipeline_ = nullptr;
 }
 
 void Recorder::send() {
-  if (batch_.records.empty()) return;
-  StepBatch next{batch_.step};
-  next.records.reserve(batch_.records.size());
-  next.shapes.reserve(batch_.shapes.size());
-  StepBatch full = std::exchange(batch_, std::move(next));
-  if (pipeline_ == nullptr) return;
-  for (auto& [tensor, chunks] : std::exchange(held_, {})) {
-    for (Chunk& chunk : chunks) pipeline_->send(std::move(chunk));
+  if (entries_.empty()) return;
+  StepBatch batch{step_, {}, shapes_};
+  batch.records.reserve(entries_.size());
+  for (Entry& entry : entries_) {
+    batch.records.push_back(entry.record);
+    for (Chunk& chunk : entry.held) pipeline_->send(std::move(chunk));
   }
-  pipeline_->send(std::move(full));
+  entries_.clear();
+  shapes_.clear();
+  if (pipeline_ != nullptr) pipeline_->send(std::move(batch));
 }
 
 }  // namespace tensortap

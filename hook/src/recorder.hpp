@@ -22,15 +22,19 @@ class Recorder {
 
   /// Starts on a new step. Until then, records still go to the last one.
   void begin(const Step& step);
-  Step& step() { return batch_.step; }
+  Step& step() { return step_; }
 
   /// Records `tensor`, divided by `scale`. `extra` brings the fields that only the caller knows.
   void add(TensorId id, const TensorView& tensor, Request request, double scale = 1,
            Record extra = {});
   void add_sparse(TensorId id, const TensorView& values, const TensorView& indices,
                   std::span<const int64_t> shape, double scale);
+  /// See Hook::claim_gradients.
+  std::vector<TensorId> claim_gradients(const std::vector<TensorId>& gradients);
   /// Sends what has been recorded, if anything.
   void send();
+  /// Sends the rest, and lets go of the pipeline and its memory.
+  void finish();
 
  private:
   struct Slot {
@@ -44,10 +48,19 @@ class Recorder {
     size_t row = 0;
   };
 
+  /// A record on its way into the step.
+  struct Entry {
+    TensorId id;
+    Record record;
+    /// A gradient's elements, which wait for the step's end in case another backward follows.
+    std::vector<Chunk> held{};
+  };
+
+  Slot& slot(TensorId id) { return slots_.at(static_cast<size_t>(id)); }
   /// Fills in the tensor and part numbers.
-  void identify(Slot& slot, Record& record);
-  void stage(const Slot& slot, const Record& record, const TensorView& tensor);
-  void store(Slot& slot, Record record, std::span<const int64_t> shape);
+  void identify(Entry& entry);
+  void stage(Entry& entry, const TensorView& tensor);
+  void store(Entry entry, std::span<const int64_t> shape);
   void define(const Slot& slot, uint32_t number);
 
   CapturePlan plan_;
@@ -55,10 +68,12 @@ class Recorder {
   std::deque<Slot> slots_;
   std::unordered_map<std::string, TensorId> ids_;
   uint32_t numbered_ = 0;
-  StepBatch batch_;
+  Step step_;
   uint32_t order_ = 0;
-  /// The elements of gradients, which wait for the step's end in case another backward follows.
-  std::map<uint32_t, std::vector<Chunk>> held_;
+  std::vector<Entry> entries_;
+  Shape shapes_;
+  /// Gradients that the last update left for another optimizer.
+  std::map<TensorId, std::pair<Entry, Shape>> unclaimed_;
 };
 
 }  // namespace tensortap

@@ -498,6 +498,10 @@ void widen_here(DType dtype, const std::byte* data, size_t count, double* out) {
   convert(dtype, data, count, out);
 }
 
+void to_floats_here(DType dtype, const std::byte* data, size_t count, float* out) {
+  convert(dtype, data, count, out);
+}
+
 }  // namespace
 }  // namespace tensortap::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -507,9 +511,14 @@ namespace tensortap {
 
 HWY_EXPORT(block_stats_here);
 HWY_EXPORT(widen_here);
+HWY_EXPORT(to_floats_here);
 
 Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page) {
   return HWY_DYNAMIC_DISPATCH(block_stats_here)(dtype, data, count, first_page);
+}
+
+void widen(DType dtype, const std::byte* data, size_t count, float* out) {
+  HWY_DYNAMIC_DISPATCH(to_floats_here)(dtype, data, count, out);
 }
 
 void widen(DType dtype, const std::byte* data, size_t count, double* out) {

@@ -12,7 +12,8 @@ inline constexpr size_t block_elements = 8192;
 /// tensor. The checksum is the sum of their pages' terms.
 Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page);
 
-/// Converts consecutive elements to doubles; a complex one gives its magnitude.
+/// Converts consecutive elements to doubles or floats; a complex one gives its magnitude.
 void widen(DType dtype, const std::byte* data, size_t count, double* out);
+void widen(DType dtype, const std::byte* data, size_t count, float* out);
 
 }  // namespace tensortap

@@ -48,6 +48,14 @@ std::vector<double> to_doubles(const TensorView& tensor) {
   return values;
 }
 
+Array Array::float32_of(const TensorView& tensor) {
+  const Array dense = copy_of(tensor);
+  Array array{DType::float32, dense.shape, std::vector<std::byte>(tensor.count() * sizeof(float))};
+  widen(tensor.dtype, dense.bytes.data(), tensor.count(),
+        reinterpret_cast<float*>(array.bytes.data()));
+  return array;
+}
+
 Array Array::copy_of(const TensorView& tensor) {
   tensor.check();
   Array array{tensor.dtype,

@@ -59,6 +59,12 @@ TEST(Schedule, ACollectionTakesMissingModesFromTheHookAndTheHookFromTheDefault) 
   EXPECT_THAT(saved_steps(config, weight, 501, Mode::predict), ElementsAre(0, 500));
 }
 
+TEST(Schedule, OneFieldOfACollectionsLeavesTheHooksOthers) {
+  HookConfig config{.save_config = {.save_interval = 2}, .include_collections = {"weights"}};
+  config.get_collection("weights").save_config.start_step = 3;
+  EXPECT_THAT(saved_steps(config, weight, 7), ElementsAre(4, 6));
+}
+
 TEST(Health, IsTheDefaultAndTakesStatisticsAtEveryStep) {
   for (const TensorInfo& tensor : {weight, gradient, relu, relu_gradient}) {
     EXPECT_THAT(saved_steps({}, tensor, 3), ElementsAre(0, 1, 2)) << tensor.name;

@@ -24,11 +24,8 @@ struct SimpleRun {
 
   void step(float value, Mode mode = Mode::train) {
     const Array array = floats({value, value, value});
-    std::vector<std::byte> buffer = array.bytes;
-    buffer.resize(encoded_bound(buffer.size()));
-    buffer.resize(encode_chunk(buffer, array.bytes.size(), 4));
-    writer.write_chunk({counters[Mode::global], 0, 0, DType::float32, ChunkGrid(array.shape, 4)}, 0,
-                       buffer);
+    writer.write_value({counters[Mode::global], 0, 0, DType::float32, ChunkGrid(array.shape, 4)},
+                       array.view());
     writer.append({{.counters = counters, .mode = mode},
                    {{.rank = 1, .whole = 1, .stats = compute_stats(array.view())}},
                    {3}});

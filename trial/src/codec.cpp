@@ -33,6 +33,15 @@ struct Workspace {
 
 }  // namespace
 
+size_t fill_chunk(const TensorView& tensor, const ChunkGrid& grid, int64_t chunk,
+                  std::span<std::byte> buffer) {
+  const size_t width = size_of(tensor.dtype);
+  const std::span<std::byte> padded = buffer.first(grid.chunk_elements() * width);
+  copy_elements(tensor, grid.first(chunk), grid.count(chunk), padded.data());
+  std::ranges::fill(padded.subspan(grid.count(chunk) * width), std::byte{0});
+  return padded.size();
+}
+
 size_t encoded_bound(size_t bytes) {
   return ZSTD_compressBound(bytes) + bytes / least_block_bytes * 3;
 }

@@ -103,7 +103,7 @@ Id record_type() {
   return packed(
       sizeof(Record),
       {{DType::uint32, {"tensor", "step", "order", "part", "shape", "value_file", "requested"}},
-       {DType::uint8, {"dtype", "rank", "whole", "frozen"}},
+       {DType::uint8, {"dtype", "rank", "whole", "flags"}},
        {DType::uint64, {"element"}},
        {DType::float64, {"timestamp"}},
        {DType::int64,

@@ -1,5 +1,6 @@
 #include <fmt/format.h>
 
+#include <bit>
 #include <cstring>
 
 #include <tensortap/trial.hpp>
@@ -28,6 +29,11 @@ struct Parts {
 
   Shape stacked_shape() const {
     Shape shape = stretch.segment->shape(records[0]);
+    if (records[0].is(Record::reported)) {
+      if (shape.empty())
+        throw TensorUnavailableForStep(label() + " was imported without its shape");
+      return shape;
+    }
     for (const Record& record : records.subspan(1)) {
       if (record.dtype != records[0].dtype || stretch.segment->shape(record) != shape) {
         throw TensorUnavailableForStep(fmt::format(
@@ -55,20 +61,30 @@ Parts find_parts(const TrialData& data, uint32_t tensor, int64_t step, Mode mode
 
 Sample sample_of(const Segment& segment, std::span<const Record> parts) {
   const Record merged = merge_parts(parts);
-  return {segment.steps()[merged.step],
-          merged.stats,
-          merged.dtype,
-          segment.shape(merged),
-          parts.size(),
-          merged.whole != 0,
-          merged.requested};
+  Sample sample{segment.steps()[merged.step],
+                merged.stats,
+                merged.dtype,
+                segment.shape(merged),
+                parts.size(),
+                merged.whole != 0,
+                merged.requested};
+  if (!merged.is(Record::reported)) return sample;
+  sample.parts = 1;
+  for (const Record& part : parts) {
+    const int number = std::min(std::countr_zero(part.requested), statistic_count - 1);
+    sample.reported[static_cast<Statistic>(number)] = std::bit_cast<double>(part.element);
+  }
+  return sample;
 }
 
 double statistic_of(const Sample& sample, Statistic statistic, const std::string& name) {
+  if (const auto found = sample.reported.find(statistic); found != sample.reported.end())
+    return found->second;
   const StatisticSet products = set_of(Statistic::prod) | set_of(Statistic::abs_prod);
-  if ((set_of(statistic) & products) != 0 && (sample.requested & products) == 0) {
-    throw TensorUnavailableForStep(
-        fmt::format("the product of '{}' was not saved; list 'prod' among its reductions", name));
+  if (!sample.reported.empty() ||
+      ((set_of(statistic) & products) != 0 && (sample.requested & products) == 0)) {
+    throw TensorUnavailableForStep(fmt::format(
+        "the {} of '{}' was not saved; list it among the reductions", to_string(statistic), name));
   }
   return sample.stats.get(statistic);
 }
@@ -181,7 +197,8 @@ std::map<Statistic, double> Tensor::reduction_values(int64_t step, Mode mode,
   std::map<Statistic, double> values;
   for (int number = 0; number < statistic_count; ++number) {
     const auto statistic = static_cast<Statistic>(number);
-    if ((found.requested & set_of(statistic)) != 0) values[statistic] = found.stats.get(statistic);
+    if ((found.requested & set_of(statistic)) != 0)
+      values[statistic] = statistic_of(found, statistic, info().name);
   }
   return values;
 }

@@ -25,8 +25,9 @@ bool has_records(const TrialData& data, uint32_t tensor, const TensorQuery& quer
 void visit_stretch(const Stretch& stretch, const Trial::StepVisitor& visit) {
   const std::vector<Record> all = stretch.segment->all_records();
   std::vector<std::vector<std::span<const Record>>> by_step(stretch.segment->steps().size());
-  for_each_parts(all,
-                 [&](std::span<const Record> parts) { by_step[parts[0].step].push_back(parts); });
+  for_each_parts(all, [&](std::span<const Record> parts) {
+    if (!parts[0].is(Record::reported)) by_step[parts[0].step].push_back(parts);
+  });
   std::vector<Record> records;
   for (size_t row = stretch.begin; row < stretch.end; ++row) {
     records.clear();

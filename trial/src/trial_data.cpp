@@ -10,6 +10,12 @@ TrialData::TrialData(std::filesystem::path directory, StepRange range)
     : path(std::move(directory)), range_(range) {
   refresh();
   if (!workers_.empty()) return;
+  if (is_directory(path / "collections") && is_directory(path / "events")) {
+    throw Error(
+        fmt::format("{0} is a trial of smdebug's; convert it with: python -m tensortap "
+                    "import-smdebug {0} NEW_DIRECTORY",
+                    path.string()));
+  }
   const bool worker_folder = layout::attempt.count(path) > 0;
   throw Error(fmt::format("{} is not a trial: {}", path.string(),
                           worker_folder ? "it is one worker's folder; pass the directory above it"

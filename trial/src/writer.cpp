@@ -188,6 +188,15 @@ void Writer::write_chunk(const ValueHeader& header, int64_t chunk,
   if (!state_->gaps.attempt(write)) state_->lose_values();
 }
 
+void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
+  const size_t width = size_of(tensor.dtype);
+  std::vector<std::byte> buffer(encoded_bound(header.grid.chunk_elements() * width));
+  for (int64_t chunk = 0; chunk < header.grid.chunks(); ++chunk) {
+    const size_t size = encode_chunk(buffer, fill_chunk(tensor, header.grid, chunk, buffer), width);
+    write_chunk(header, chunk, std::span(buffer).first(size));
+  }
+}
+
 void Writer::append(const StepBatch& batch) { state_->append(batch); }
 
 void Writer::flush() { state_->flush(); }
@@ -198,8 +207,10 @@ void Writer::flush_if_due() {
 
 std::string Writer::close(const StepCounters& counters) {
   state_->close(counters);
-  return state_->gaps.first_cause();
+  return failure();
 }
+
+std::string Writer::failure() const { return state_->gaps.first_cause(); }
 
 void Writer::discard() { state_->folder.keep(false); }
 

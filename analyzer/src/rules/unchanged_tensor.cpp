@@ -84,8 +84,8 @@ class UnchangedTensor : public Rule {
     if (selection_.is_users()) return Expect::change;
     const RunFacts& facts = view.facts;
     const Stats* gradient = facts.gradients[record.tensor];
-    if (record.frozen != 0 || !record.stats.all_finite() || view.step.update == Update::skipped ||
-        (gradient != nullptr && !gradient->all_finite()) ||
+    if (record.is(Record::frozen) || !record.stats.all_finite() ||
+        view.step.update == Update::skipped || (gradient != nullptr && !gradient->all_finite()) ||
         (!facts.largest_gradient && view.info(record).role == Role::bias)) {
       return Expect::nothing;
     }

@@ -49,6 +49,8 @@ class Roles {
   constexpr Roles operator|(Roles other) const { return Roles(bits_ | other.bits_); }
   constexpr Roles operator&(Roles other) const { return Roles(bits_ & other.bits_); }
   constexpr bool has(Role role) const { return !(*this & Roles{role}).empty(); }
+  /// Bit n stands for the role numbered n.
+  constexpr uint32_t bits() const { return bits_; }
   constexpr bool empty() const { return bits_ == 0; }
 
  private:

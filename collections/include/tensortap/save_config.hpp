@@ -51,8 +51,8 @@ struct SaveConfig {
   std::optional<int64_t> end_step{};
   std::vector<int64_t> save_steps{};
 
-  /// The schedule for `mode`, with defaults in its unset fields; none if nothing is set for it.
-  std::optional<SaveConfigMode> for_mode(Mode mode) const;
+  /// The schedule for `mode`, with `base` in its unset fields; none if nothing is set for it.
+  std::optional<SaveConfigMode> for_mode(Mode mode, SaveConfigMode base = {}) const;
 };
 
 }  // namespace tensortap

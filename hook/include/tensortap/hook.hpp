@@ -53,9 +53,12 @@ class Hook {
 
   /// Begins a step. Steps do not nest.
   StepScope step(Mode mode) { return {*this, mode}; }
-  /// Begins a step in the current mode.
-  StepScope step() { return step(mode()); }
+  /// Begins a step in the default mode.
+  StepScope step() { return step(default_mode()); }
   void set_mode(Mode mode);
+  /// The mode that a step has unless it names one.
+  Mode default_mode() const;
+  /// The mode of the step that is open, or else the default.
   Mode mode() const;
   /// Gives the next training step this number, as when resuming from a checkpoint. What earlier
   /// attempts saved from that step on is hidden. Call it before the first step.
@@ -81,6 +84,8 @@ class Hook {
 
   // The rest is for adapters.
 
+  /// Settles the configuration, as the first step otherwise does. Returns the next global step.
+  int64_t start();
   /// What StepScope calls.
   void begin_step(Mode mode);
   void end_step(bool complete = true);
@@ -89,6 +94,13 @@ class Hook {
   void require_step(std::string_view call) const;
   /// Sets the mode, unless `set_mode` has.
   void imply_mode(Mode mode);
+  /// What `set_mode` last said.
+  std::optional<Mode> chosen_mode() const;
+  /// Says that the open step is only waiting for the next one, so that `save_scalar` and
+  /// `save_tensor` count as being between steps.
+  void linger();
+  /// Like `close`, but removes a trial in which nothing has happened.
+  void close_or_discard();
   /// The roles of which some tensor may be due now. Empty between steps.
   Roles due_roles() const;
 
@@ -99,7 +111,12 @@ class Hook {
   /// Saves what is due, and is done with the memory when it returns. A second call in a step adds
   /// a part, except that a gradient or a learning rate replaces the first.
   void record(TensorId id, const TensorView& tensor, bool frozen = false);
-  /// The same for a sparse tensor's statistics, given its coalesced values and indices.
+  /// Adds a tensor to the step that has just ended, if it was due there.
+  void record_late(TensorId id, const TensorView& tensor);
+  /// Says that this step's update is of these gradients' parameters alone. Other gradients move to
+  /// the next step, for the optimizer that may be next. Returns those that are due and unrecorded.
+  std::vector<TensorId> claim_gradients(const std::vector<TensorId>& gradients);
+  /// Like `record`, for a sparse tensor's statistics, given its coalesced values and indices.
   void record_sparse(TensorId id, const TensorView& values, const TensorView& indices,
                      std::span<const int64_t> shape);
   /// Reports the gradient that reached the loss, which shows a loss scale that was not declared.
@@ -130,7 +147,6 @@ class Hook {
   struct State;
   /// Holds the lock unless this is a forked child, where it may never come free.
   std::unique_lock<std::recursive_mutex> lock() const;
-  void start();
   void record_waiting_values();
   void report_failure(std::string_view what, const std::exception& error);
 

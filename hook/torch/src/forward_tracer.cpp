@@ -20,20 +20,6 @@ bool is_loss(std::string_view name) {
 
 }  // namespace
 
-const LayerIds::Ids& LayerIds::next(Hook& hook, const std::string& layer, Role role,
-                                    std::string_view operation) {
-  Sequence& sequence = sequences_[role][layer];
-  if (std::exchange(sequence.pass, pass_) != pass_) sequence.used = 0;
-  if (sequence.used == sequence.ids.size()) {
-    const TensorInfo info = layer_info(layer, role, sequence.used, std::string(operation));
-    Ids ids{hook.declare(info), {}};
-    if (role == Role::layer_output || role == Role::output)
-      ids.gradient = hook.declare(gradient_info(info));
-    sequence.ids.push_back(ids);
-  }
-  return sequence.ids[sequence.used++];
-}
-
 ForwardTracer::ForwardTracer(Hook& hook, ModelIndex& models, LayerIds& ids,
                              RecordOutput record_output)
     : hook_(hook), models_(models), ids_(ids), record_output_(std::move(record_output)) {

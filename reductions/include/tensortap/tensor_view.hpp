@@ -53,6 +53,8 @@ struct Array {
 
   /// A copy of `tensor`.
   static Array copy_of(const TensorView& tensor);
+  /// A copy of a real `tensor` as float32, which is exact for the narrower floats.
+  static Array float32_of(const TensorView& tensor);
   /// Valid while this array lives unchanged.
   TensorView view() const { return {bytes.data(), dtype, shape}; }
 };

@@ -275,7 +275,7 @@ TEST_F(Tensors, OfEveryLayoutGiveTheirLogicalValues) {
     hook.save_scalar("sum", dense.sum());
   }
   for (const auto& [name, tensor] : tensors) expect_saved(name, tensor.to_dense());
-  expect_saved("scalar/sum", dense.sum());
+  expect_saved("scalar/sum", dense.sum().view(1));
   EXPECT_EQ(trial().tensor("conjugate").value(0).bytes,
             Array::copy_of(view_of(complex.conj_physical())).bytes);
   EXPECT_THAT(trial().notes().at(0).text, HasSubstr("meta"));

@@ -41,6 +41,10 @@ class ChunkGrid {
   int64_t slice_ = 1;
 };
 
+/// Copies a chunk of `tensor` to the start of `buffer`, pads it, and returns its size in bytes.
+size_t fill_chunk(const TensorView& tensor, const ChunkGrid& grid, int64_t chunk,
+                  std::span<std::byte> buffer);
+
 /// The room that `encode_chunk` needs for a chunk of `bytes`.
 size_t encoded_bound(size_t bytes);
 

@@ -57,6 +57,12 @@ struct Step {
 
 /// One tensor at one step. Micro-batches and repeated scalars give several, called parts.
 struct Record {
+  /// A parameter that asks for no gradient.
+  static constexpr uint8_t frozen = 1;
+  /// Imported from a tool that kept single statistics. The record holds the one in `requested`, as
+  /// a double in `element`, and no others. Each statistic is a part.
+  static constexpr uint8_t reported = 2;
+
   /// The tensor's number.
   uint32_t tensor = 0;
   /// The step's row in its file.
@@ -73,14 +79,15 @@ struct Record {
   uint8_t rank = 0;
   /// 1 if the elements were saved.
   uint8_t whole = 0;
-  /// 1 for a parameter that asks for no gradient.
-  uint8_t frozen = 0;
+  /// Any of the flags above.
+  uint8_t flags = 0;
   /// The bits of the only element, if `whole` and `is_inline()`.
   uint64_t element = 0;
   /// A scalar's time, in seconds since the Unix epoch; 0 for other tensors.
   double timestamp = 0;
   Stats stats{};
 
+  bool is(uint8_t flag) const { return (flags & flag) != 0; }
   /// Whether the record itself has room for the tensor's elements.
   bool is_inline() const {
     return stats.count == 0 || (stats.count == 1 && size_of(dtype) <= sizeof(element));

@@ -45,6 +45,8 @@ struct Sample {
   bool whole;
   /// The statistics that the configuration asked for by name.
   StatisticSet requested;
+  /// Not empty if the tensor was imported as these statistics alone. `stats` is then empty.
+  std::map<Statistic, double> reported{};
 };
 
 /// One statistic over time.
@@ -147,7 +149,7 @@ class Trial {
   Step step(int64_t step, Mode mode = Mode::global) const;
 
   /// Receives a step and its records in order of execution, with parts merged. Each record's
-  /// `tensor` is a place in `tensors()`.
+  /// `tensor` is a place in `tensors()`. Imported single statistics are left out.
   using StepVisitor = std::function<void(const Step&, std::span<const Record>)>;
   /// Goes through one worker's steps in order, holding one file's worth in memory at a time.
   void for_each_step(const std::string& worker, const StepVisitor& visit) const;

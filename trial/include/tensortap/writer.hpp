@@ -61,6 +61,8 @@ class Writer {
 
   /// Stores one encoded chunk. A tensor's chunks come together, in order, before its record.
   void write_chunk(const ValueHeader& header, int64_t chunk, std::span<const std::byte> encoded);
+  /// Encodes and stores all of a tensor's chunks on this thread.
+  void write_value(const ValueHeader& header, const TensorView& tensor);
   /// Adds a step or, if it is the last one again, more records to it.
   void append(const StepBatch& batch);
 
@@ -68,7 +70,9 @@ class Writer {
   void flush();
   /// The same, but lets a young values file grow, so that there is about one a second at most.
   void flush_if_due();
-  /// Marks the attempt finished. Returns why something was lost, or "" if nothing was.
+  /// Why something was lost, or "" if nothing has been.
+  std::string failure() const;
+  /// Marks the attempt finished, and returns `failure()`.
   std::string close(const StepCounters& counters);
   /// Makes destruction remove everything that this writer created.
   void discard();

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/set.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <tensortap/tensor_view.hpp>
+
+namespace tensortap::python {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+/// Anything with the buffer protocol, or a DLPack object or capsule.
+using AnyArray = nb::ndarray<nb::ro>;
+using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+
+/// Valid while `array` lives. Throws Error for an element type or device that has no kernel.
+TensorView view_of(const AnyArray& array);
+
+/// A NumPy array that takes over the memory. Floats that NumPy lacks become float32.
+nb::object to_numpy(Array array);
+
+void bind_config(nb::module_& module);
+void bind_capture(nb::module_& module);
+void bind_reading(nb::module_& module);
+void bind_importer(nb::module_& module);
+
+}  // namespace tensortap::python

@@ -1,0 +1,246 @@
+"""What the PyTorch and Keras hooks share."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from . import _core
+from ._arrays import host_array
+from ._core import Collection, Mode, ReductionConfig, SaveConfig, SaveConfigMode
+from .exceptions import ConfigError
+from .trials import local_writers
+
+if TYPE_CHECKING:
+    from ._tensorboard import LiveExport
+
+HookType = TypeVar("HookType", bound="BaseHook")
+PathLike = str | os.PathLike[str]
+
+_newest: BaseHook | None = None
+
+
+def _listed(names: str | Iterable[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
+class _Settled:
+    """Stands for a collection after the first step: it reads the same, and refuses changes."""
+
+    def __init__(self, settings: Collection | SaveConfig) -> None:
+        vars(self)["_settings"] = settings
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(self._settings, name)
+        if callable(value):
+            self.__setattr__(name, None)
+        return _Settled(value) if isinstance(value, SaveConfig) else value
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise ConfigError("what is saved cannot change after the first step")
+
+
+class BaseHook:
+    """Saves the chosen tensors into `out_dir`; with nothing chosen, `health` at every step.
+
+    It closes on `close()`, on leaving a `with` block, and at exit. docs/python.md has the arguments.
+    """
+
+    def __init__(
+        self,
+        out_dir: PathLike | _core.HookConfig,
+        export_tensorboard: bool = False,
+        tensorboard_dir: PathLike | None = None,
+        dry_run: bool = False,
+        reduction_config: ReductionConfig | None = None,
+        save_config: SaveConfig | dict[Mode, SaveConfigMode] | None = None,
+        include_regex: str | Iterable[str] | None = None,
+        include_collections: str | Iterable[str] | None = None,
+        save_all: bool = False,
+        include_workers: str | None = None,
+        *,
+        resume: bool = False,
+        worker: str | None = None,
+        max_buffer_bytes: int | None = None,
+    ) -> None:
+        if isinstance(out_dir, _core.HookConfig):
+            config = out_dir
+        else:
+            config = _core.HookConfig()
+            config.out_dir = out_dir
+            config.export_tensorboard = export_tensorboard
+            config.tensorboard_dir = tensorboard_dir or ""
+            config.dry_run = dry_run
+            config.reduction_config = reduction_config
+            config.save_config = save_config
+            config.include_regex = _listed(include_regex)
+            config.include_collections = _listed(include_collections)
+            config.save_all = save_all
+            config.resume = resume
+            if include_workers is not None:
+                config.set_include_workers(include_workers)
+            if worker is not None:
+                config.worker = worker
+            if max_buffer_bytes is not None:
+                config.max_buffer_bytes = max(max_buffer_bytes, 0)
+        self._open(config)
+
+    def _open(self, config: _core.HookConfig) -> None:
+        self._export: LiveExport | None = None
+        if config.export_tensorboard and config.writes:
+            from ._tensorboard import LiveExport
+
+            logdir = config.tensorboard_dir or Path(config.out_dir, "tensorboard")
+            self._export = LiveExport(config.out_dir, logdir, config.worker)
+        self._engine = _core.Engine(config)
+        self._config = self._engine.configure()
+        self._started = False
+        self._closed = False
+        self.out_dir: str = config.out_dir
+        self.worker: str = config.worker
+        self.include_collections: list[str] = config.include_collections
+        local_writers.add(self)
+        set_hook(self)
+
+    @classmethod
+    def create_from_json_file(
+        cls: type[HookType], json_file_path: PathLike | None = None
+    ) -> HookType:
+        """Reads smdebug's JSON configuration, by default from SMDEBUG_CONFIG_FILE_PATH."""
+        return cls(_core.HookConfig.from_json_file(json_file_path or ""))
+
+    @property
+    def save_config(self) -> SaveConfig:
+        return self._unless_settled(self._config.save_config)  # type: ignore[no-any-return]
+
+    def get_collection(self, name: str) -> Collection:
+        """The collection, created if need be. It is saved if `include_collections` lists it."""
+        return self._unless_settled(self._config.get_collection(name))  # type: ignore[no-any-return]
+
+    def get_collections(self) -> dict[str, Collection]:
+        names = {*_core.builtin_collections(), *self._config.collection_names()}
+        return {name: self.get_collection(name) for name in sorted(names)}
+
+    def add_collection(self, collection: Collection | str) -> None:
+        """Adds a copy of the collection; `get_collection` gives the hook's own."""
+        config = self._engine.configure()
+        if isinstance(collection, str):
+            config.get_collection(collection)
+        else:
+            config.put_collection(collection)
+
+    def set_mode(self, mode: Mode) -> None:
+        self._engine.set_mode(mode)
+
+    def set_step(self, step: int) -> None:
+        """Numbers the first training step, and hides what earlier attempts saved from there on."""
+        self._engine.set_step(step)
+
+    def save_scalar(
+        self, name: str, value: Any, sm_metric: bool = False, timestamp: float | None = None
+    ) -> None:
+        """Saves `scalar/<name>`, whatever the schedule. `timestamp` is a Unix time."""
+        number = value.item() if hasattr(value, "item") else value
+        self._engine.save_scalar(name, float(number), sm_metric, timestamp)
+
+    def save_tensor(
+        self,
+        tensor_name: str,
+        tensor_value: Any,
+        collections_to_write: str | Iterable[str] = "default",
+    ) -> None:
+        """Saves a NumPy or DLPack array whole, unless its collection has settings of its own."""
+        self._engine.save_tensor(
+            tensor_name, host_array(tensor_value), _listed(collections_to_write)
+        )
+
+    def flush(self) -> None:
+        """Waits until every finished step can be read."""
+        self._engine.flush()
+
+    def close(self) -> bool:
+        """Finishes the trial, and lets go of the model. Returns False if a write had failed."""
+        return self._finish(failed=sys.exc_info()[1] is not None, keep_empty=True)
+
+    def __enter__(self: HookType) -> HookType:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self._finish(failed=kind is not None, keep_empty=kind is None)
+
+    def _unless_settled(self, settings: Collection | SaveConfig) -> Any:
+        return _Settled(settings) if self._started else settings
+
+    def _settle(self) -> None:
+        """Hands the engine what the user has chosen since the hook was made."""
+        self._config.include_collections = self.include_collections
+        for name in self._config.collection_names():
+            collection = self._config.get_collection(name)
+            for module, (inputs, outputs) in collection._take_modules():
+                if not self._include_layer(collection, module, inputs, outputs):
+                    raise ConfigError(f"collection {name!r} names a layer that is not in the model")
+
+    def _start(self) -> None:
+        """Must come before the first step."""
+        self._settle()
+        first_step = self._engine.start()
+        self._started = True
+        if self._export is not None:
+            self._export.start(first_step)
+
+    def _include_layer(
+        self, collection: Collection, module: int, inputs: bool, outputs: bool
+    ) -> bool:
+        """Adds the tensors of the layer with this `id`, and returns whether there is one."""
+        raise NotImplementedError
+
+    def _detach(self) -> None:
+        """Undoes whatever was done to the user's objects."""
+
+    def _finish(self, failed: bool, keep_empty: bool) -> bool:
+        if not self._closed:
+            self._closed = True
+            local_writers.discard(self)
+            self._engine.end(not failed)
+            try:
+                if not self._started and keep_empty:
+                    self._settle()
+                    self._engine.close()
+            finally:
+                self._detach()
+                self._engine.close_or_discard()
+            if self._export is not None:
+                self._export.finish()
+        return self._engine.close()
+
+
+def newest_hook(
+    kind: type[HookType], json_config_path: PathLike | None, create: bool
+) -> HookType | None:
+    if isinstance(_newest, kind):
+        return _newest
+    return kind.create_from_json_file(json_config_path) if create else None
+
+
+def set_hook(custom_hook: BaseHook) -> None:
+    """Makes `get_hook` return this hook."""
+    global _newest
+    _newest = custom_hook
+
+
+def del_hook() -> None:
+    """Makes `get_hook` forget the newest hook."""
+    global _newest
+    _newest = None
+
+
+@atexit.register
+def _close_all() -> None:
+    failed = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+    for hook in list(local_writers):
+        if isinstance(hook, BaseHook):
+            hook._finish(failed, keep_empty=False)

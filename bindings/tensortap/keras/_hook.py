@@ -1,0 +1,179 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import keras
+
+from .. import _core
+from .._arrays import host_array
+from .._core import Collection, Mode, Role, TensorInfo
+from .._guard import Guard
+from .._hook import BaseHook
+from ..exceptions import ConfigError
+from ._model import ModelIndex, include_layer
+
+if TYPE_CHECKING:
+    from ._torch import TorchCapture
+
+OptimizerType = TypeVar("OptimizerType")
+Logs = dict[str, Any] | None
+
+_NEEDS_TORCH = (
+    "gradients",
+    "layers",
+    "inputs",
+    "outputs",
+    "activation_gradients",
+    "optimizer_variables",
+)
+
+
+class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
+    """A Keras callback. Each batch of `fit`, `evaluate` and `predict` is a step in that mode."""
+
+    def _open(self, config: _core.HookConfig) -> None:
+        keras.callbacks.Callback.__init__(self)
+        super()._open(config)
+        self._guard = Guard(self._engine, "the model")
+        self._index: ModelIndex | None = None
+        self._torch: TorchCapture | None = None
+        if keras.backend.backend() == "torch":
+            from ._torch import TorchCapture
+
+            self._torch = TorchCapture(self._engine)
+        self._due = 0
+        self._loss_before = (0.0, 0.0)
+
+    def wrap_optimizer(self, optimizer: OptimizerType) -> OptimizerType:
+        """Returns the optimizer. The callback finds it through the model."""
+        return optimizer
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self._begin_phase()
+
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._begin_step(Mode.TRAIN)
+
+    def on_test_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._begin_step(Mode.EVAL)
+
+    def on_predict_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        self._begin_step(Mode.PREDICT)
+
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        if self._due:
+            self._engine.observe_update()
+        self._end_step(logs)
+
+    def on_test_batch_end(self, batch: int, logs: Logs = None) -> None:
+        self._end_step(logs)
+
+    def on_predict_batch_end(self, batch: int, logs: Logs = None) -> None:
+        self._end_step(None)
+
+    on_test_begin = on_predict_begin = on_train_begin
+
+    def _begin_phase(self) -> None:
+        if not self._started and not self._closed:
+            self._start()
+            self._say_what_is_missing()
+        self._index = None  # Layers may have been frozen, built or replaced since the last phase.
+
+    def _say_what_is_missing(self) -> None:
+        if self._torch is not None:
+            return
+        text = f"gradients, layers, inputs, outputs and optimizer variables need Keras's torch back end, not {keras.backend.backend()}"
+        self._engine.report_not_observed(text)
+        builtin = _core.builtin_collections()
+        asked = [
+            name for name in self.include_collections if name in _NEEDS_TORCH or name not in builtin
+        ]
+        if asked or self._config.save_all or self._config.include_regex:
+            _core.warn(f"{text}; only weights, losses and metrics are saved")
+
+    def _begin_step(self, mode: Mode) -> None:
+        self._detach()
+        self._engine.end(False)  # Open only if the last batch raised.
+        self._engine.enter_scope(mode)
+        self._due = self._engine.due_roles()
+        if not self._due:
+            return
+        with self._guard:
+            model = self.model
+            if self._index is None or self._index.model is not model:
+                self._index = ModelIndex(self._engine, model)
+            self._record_weights(self._index)
+            self._loss_before = _loss_totals(model) if not self._sees_loss() else (0.0, 0.0)
+            if mode is Mode.TRAIN:
+                self._record_rate(model.optimizer)
+            if self._torch is not None:
+                self._torch.begin(self._index, self._due, mode)
+
+    def _sees_loss(self) -> bool:
+        return self._torch is not None and not self.model.jit_compile
+
+    def _record_weights(self, index: ModelIndex) -> None:
+        due = [(id_, variable) for id_, variable, _ in index.variables if self._engine.is_due(id_)]
+        frozen = {id_ for id_, variable in due if not variable.trainable}
+        self._engine.record(
+            [id_ for id_, _ in due], [_array_of(variable) for _, variable in due], frozen
+        )
+
+    def _record_rate(self, optimizer: Any) -> None:
+        id_ = self._engine.declare(_core.learning_rate_info(0, 0))
+        if self._engine.is_due(id_):
+            self._engine.record([id_], [_array_of(optimizer.learning_rate)], set())
+
+    def _end_step(self, logs: Logs) -> None:
+        if self._due:
+            with self._guard:
+                saw_loss = self._torch is not None and self._torch.end()
+                if logs is not None:
+                    self._record_logs(logs, saw_loss)
+        self._due = 0
+        self._engine.end(True)
+
+    def _record_logs(self, logs: dict[str, Any], saw_loss: bool) -> None:
+        engine = self._engine
+        if not saw_loss and not self._sees_loss():
+            # The loss in the logs is the epoch's running mean, which would hide a spike.
+            total, count = (
+                now - then
+                for now, then in zip(_loss_totals(self.model), self._loss_before, strict=True)
+            )
+            if count:
+                engine.record_number(engine.declare(TensorInfo("loss", Role.loss)), total / count)
+                saw_loss = True
+        for key, value in logs.items():
+            if key == "loss" and saw_loss:
+                continue
+            id_ = engine.declare(TensorInfo(key, Role.loss if key == "loss" else Role.metric))
+            if engine.is_due(id_):
+                engine.record([id_], [_array_of(value)], set())
+
+    def _include_layer(
+        self, collection: Collection, module: int, inputs: bool, outputs: bool
+    ) -> bool:
+        if self.model is None:
+            raise ConfigError("a collection names a layer, but the hook was never given to a model")
+        return include_layer(self.model, collection, module, inputs, outputs)
+
+    def _detach(self) -> None:
+        if self._torch is not None:
+            self._torch.detach()
+
+
+def _array_of(value: Any) -> Any:
+    if isinstance(value, keras.Variable):
+        value = value.value
+    return host_array(
+        value if keras.backend.backend() == "torch" else keras.ops.convert_to_numpy(value)
+    )
+
+
+def _loss_totals(model: Any) -> tuple[float, float]:
+    """The sum and the weight of the losses so far in this epoch."""
+    tracker = getattr(model, "_loss_tracker", None)
+    if tracker is None:
+        return 0.0, 0.0
+    return float(tracker.total.numpy()), float(tracker.count.numpy())

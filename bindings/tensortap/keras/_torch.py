@@ -1,0 +1,142 @@
+"""What only the torch back end can show: layers, gradients, and each batch's own loss."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from typing import Any
+
+import torch
+
+from .. import _roles
+from .._core import Engine, Mode, Role, TensorInfo, gradient_info
+from ..pytorch._layers import Layer, StepState
+from ..pytorch._taps import Listener, listen, stop_listening
+from ..pytorch._tensors import record
+from ._model import ModelIndex, activation_name
+
+
+class TorchCapture(StepState):
+    """It is attached to the model for the length of one step at which something is due."""
+
+    def __init__(self, engine: Engine) -> None:
+        super().__init__(engine)
+        self._index: ModelIndex | None = None
+        self._listeners: list[tuple[Any, Listener]] = []
+        self._ids: dict[tuple[str, Role, int], tuple[int, int | None]] = {}
+        self._counts: collections.Counter[tuple[str, Role]] = collections.Counter()
+        self._saw_loss = False
+
+    def begin(self, index: ModelIndex, due: int, mode: Mode) -> None:
+        self._index, self.due, self._saw_loss = index, due, False
+        self._counts.clear()
+        model = index.model
+        if mode is Mode.TRAIN:
+            scale = float(model.optimizer.scale_loss(1.0))
+            if scale != 1 or hasattr(model.optimizer, "inner_optimizer"):
+                self.engine.set_loss_scale(scale)
+        if model.jit_compile:
+            self.engine.report_not_observed(
+                "layers, inputs and outputs: the model has jit_compile set"
+            )
+            return
+        self._listeners = [(model, self)]
+        if due & _roles.LAYER:
+            self._listeners += [
+                (layer, Layer(self, functools.partial(self._next_ids, path, type(layer).__name__)))
+                for path, layer in index.layers[1:]
+            ]
+        for layer, listener in self._listeners:
+            listen(layer, listener)
+        wrapper = vars(model).get("compute_loss")
+        if not isinstance(wrapper, _LossWrapper):
+            wrapper = vars(model)["compute_loss"] = _LossWrapper(model)
+        wrapper.captures.append(self)
+
+    def end(self) -> bool:
+        """Records what the update left behind, and returns whether the loss was seen."""
+        if self._index is None:
+            return False
+        try:
+            if self.due & _roles.GRADIENT:
+                # Keras clips into new tensors, and clears `.grad` only in the next step.
+                pairs = [
+                    (id_, v.value.grad)
+                    for _, v, id_ in self._index.variables
+                    if id_ is not None and v.trainable
+                ]
+                pairs = [(id_, gradient) for id_, gradient in pairs if gradient is not None]
+                record(self.engine, [id_ for id_, _ in pairs], [gradient for _, gradient in pairs])
+            if self.due & _roles.OPTIMIZER_VARIABLE:
+                variables = [
+                    v for v in self._index.model.optimizer.variables if v.name != "learning_rate"
+                ]
+                ids = [
+                    self.engine.declare(TensorInfo(f"optimizer/{v.name}", Role.optimizer_variable))
+                    for v in variables
+                ]
+                record(self.engine, ids, [variable.value for variable in variables])
+        finally:
+            self.detach()
+        return self._saw_loss
+
+    def detach(self) -> None:
+        if self._listeners:
+            vars(self._listeners[0][0])["compute_loss"].remove(self)
+        while self._listeners:
+            stop_listening(*self._listeners.pop())
+        self._index, self.due = None, 0
+
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        with self.guard:
+            self.record_each(functools.partial(self._next_ids, "", ""), Role.input, (args, kwargs))
+
+    def after(self, output: Any) -> None:
+        with self.guard:
+            self.record_each(functools.partial(self._next_ids, "", ""), Role.output, output)
+
+    def loss_computed(self, labels: Any, loss: torch.Tensor) -> None:
+        with self.guard:
+            self.record_each(functools.partial(self._next_ids, "", ""), Role.label, labels)
+            record(self.engine, [self.engine.declare(TensorInfo("loss", Role.loss))], [loss])
+            self._saw_loss = True
+
+    def _next_ids(self, path: str, operation: str, role: Role) -> tuple[int | None, int | None]:
+        key = (path, role, self._counts[path, role])
+        self._counts[path, role] += 1
+        if key not in self._ids:
+            info = TensorInfo(activation_name(*key), role, operation=operation)
+            gradient = (
+                self.engine.declare(gradient_info(info))
+                if role in (Role.layer_output, Role.output)
+                else None
+            )
+            self._ids[key] = (self.engine.declare(info), gradient)
+        value, gradient = self._ids[key]
+        due = self.engine.is_due
+        return value if due(value) else None, gradient if gradient is not None and due(
+            gradient
+        ) else None
+
+
+class _LossWrapper:
+    """Stands in for a model's `compute_loss` while any capture is attached."""
+
+    def __init__(self, model: Any) -> None:
+        self.captures: list[TorchCapture] = []
+        self._model = model
+        self._compute = model.compute_loss
+        self._shadows = "compute_loss" in vars(model)
+
+    def __call__(self, x: Any = None, y: Any = None, *args: Any, **kwargs: Any) -> Any:
+        loss = self._compute(x, y, *args, **kwargs)
+        for capture in self.captures:
+            capture.loss_computed(y, loss)
+        return loss
+
+    def remove(self, capture: TorchCapture) -> None:
+        self.captures.remove(capture)
+        if not self.captures:
+            del vars(self._model)["compute_loss"]
+            if self._shadows:
+                vars(self._model)["compute_loss"] = self._compute

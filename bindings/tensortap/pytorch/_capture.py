@@ -1,0 +1,194 @@
+"""Follows one step after another, and records each tensor at the moment that defines it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch.utils.hooks import RemovableHandle
+
+from .. import _roles
+from .._core import Engine, Role, TensorInfo
+from ._layers import StepState
+from ._models import Model
+from ._tensors import export, on_gradient, record
+
+_queue_callback = torch.autograd.Variable._execution_engine.queue_callback
+
+
+class Capture(StepState):
+    def __init__(self, engine: Engine, start: Callable[[], None]) -> None:
+        super().__init__(engine)
+        self.models: list[Model] = []
+        self.start: Callable[[], None] | None = start
+        self.scaler: torch.amp.GradScaler | None = None
+        self.serial = 0
+        """The step's number if something is due in it, and otherwise 0."""
+        self.depth = 0
+        """How many calls of registered models are under way."""
+        self.muted = False
+        """Set during a closure's later evaluations."""
+        self.has_gradients = False
+        self.updated: set[torch.Tensor] = set()
+        """The parameters whose update has come in this step."""
+        self._listening = False
+        self._model_seen = False
+        self._has_weights = False
+        self._awaited_pass = -1
+        self._sentinels: list[RemovableHandle] = []
+
+    def ready(self) -> Engine:
+        """The engine, for an event that may begin a step."""
+        if self.start is not None:
+            self.start()
+            self.start = None
+        return self.engine
+
+    def enter(self, serial: int) -> None:
+        """Takes the engine's answer to an event."""
+        if serial == self.serial:
+            return
+        self.serial = serial
+        self.due = self.engine.due_roles()
+        if not serial:
+            return
+        self._model_seen = self._has_weights = self.has_gradients = False
+        self.updated.clear()
+        self.engine.start_pass()
+        with self.guard:
+            if self.scaler is not None and self.scaler.is_enabled():
+                self.engine.set_loss_scale(self.scaler.get_scale())
+            for model in self.models:
+                model.refresh()
+            self._listen_to_layers(bool(self.due & _roles.LAYER))
+
+    def model_called(self, serial: int, autograd: bool) -> None:
+        self.enter(serial)
+        if autograd and self._sentinels:
+            self.stop_watching_backward()
+        if serial:
+            self.engine.start_pass()
+            self.forward_runs()
+        elif self._listening:
+            self._listen_to_layers(False)
+
+    def _listen_to_layers(self, wanted: bool) -> None:
+        self._listening = wanted
+        for model in self.models:
+            model.listen_to_layers(wanted)
+
+    def forward_runs(self) -> None:
+        self._model_seen = True
+        if not self._has_weights and not any(model.lazy for model in self.models):
+            self.record_weights()
+
+    def record_weights(self) -> None:
+        """Does so once a step. Until the update, they are those that the forward pass used."""
+        if self._has_weights or not self.serial:
+            return
+        self._has_weights = True
+        with self.guard:
+            for model in self.models:
+                if model.lazy:
+                    model.refresh()
+                if self.due & _roles.STATE:
+                    model.record_tensors()
+
+    def forward_is_over(self) -> None:
+        """Called where a forward pass must have run, whether or not it was seen."""
+        self.record_weights()
+        if self.serial and self.models and not self._model_seen:
+            if not self._sentinels:
+                self.watch_backward()
+            if self.due & _roles.LAYER:
+                self.engine.report_not_observed(
+                    "layers: the model was compiled, or not called as model(...)"
+                )
+
+    def loss_comes(self, name: str) -> bool:
+        """Returns False if the loss belongs to a step that has ended."""
+        in_step = self.ready().loss_seen(name, torch.is_grad_enabled())
+        self.enter(self.engine.serial())
+        return in_step
+
+    def record_loss(self, id_: int | None, loss: torch.Tensor, in_step: bool) -> None:
+        if not in_step:
+            if id_ is not None:
+                self.engine.record_late(id_, export(loss))
+            return
+        self.forward_is_over()
+        if id_ is not None:
+            record(self.engine, (id_,), (loss,))
+        if self.due & _roles.BACKWARD:
+            shows_scale = (
+                self.scaler is None
+                and loss.numel() == 1
+                and loss.is_floating_point()
+                and not loss.is_meta
+            )
+            on_gradient(loss, self._loss_gradient_arrives if shows_scale else self.backward_runs)
+
+    def record_named_loss(self, name: str, loss: torch.Tensor) -> None:
+        if self.muted:
+            return
+        in_step = self.loss_comes(name)
+        if self.serial or not in_step:
+            with self.guard:
+                self.record_loss(self.engine.declare(TensorInfo(name, Role.loss)), loss, in_step)
+
+    def _loss_gradient_arrives(self, gradient: torch.Tensor) -> None:
+        with self.guard:
+            self.engine.observe_loss_gradient(gradient.item())
+        self.backward_runs()
+
+    def backward_runs(self, _: object = None) -> None:
+        """From inside a backward pass, has the gradients recorded when it ends."""
+        running = torch._C._current_graph_task_id()
+        if self.due & _roles.GRADIENT and running != self._awaited_pass:
+            self._awaited_pass = running
+            # Queued twice, so as to run after the callback in which DDP finishes averaging.
+            _queue_callback(lambda: _queue_callback(self._backward_ends))
+
+    def _backward_ends(self) -> None:
+        self.forward_is_over()
+        with self.guard:
+            self.has_gradients |= self.record_gradients(
+                lambda parameter, _: parameter not in self.updated
+            )
+
+    def parameters(self) -> Iterator[tuple[torch.Tensor, str, int]]:
+        for model in self.models:
+            yield from model.parameters
+
+    def record_gradients(self, wanted: Callable[[torch.Tensor, int], bool]) -> bool:
+        """Records the `.grad` of the wanted parameters, and returns whether any had one."""
+        ids, gradients = [], []
+        for parameter, _, id_ in self.parameters():
+            gradient = parameter.grad
+            if gradient is not None and parameter.requires_grad and wanted(parameter, id_):
+                ids.append(id_)
+                gradients.append(gradient)
+        record(self.engine, ids, gradients)
+        return bool(ids)
+
+    def watch_backward(self) -> None:
+        """Where the model's call cannot be seen, one of its parameters tells of backward passes."""
+        self.stop_watching_backward()
+        for model in self.models:
+            usable = [
+                p
+                for p in model.module.parameters()
+                if p.requires_grad and not torch.nn.parameter.is_lazy(p)
+            ]
+            self._sentinels += [
+                p.register_post_accumulate_grad_hook(self._accumulated) for p in usable[-1:]
+            ]
+
+    def stop_watching_backward(self) -> None:
+        while self._sentinels:
+            self._sentinels.pop().remove()
+
+    def _accumulated(self, _: torch.Tensor) -> None:
+        if not self.muted:
+            self.enter(self.ready().backward_seen())
+            self.backward_runs()

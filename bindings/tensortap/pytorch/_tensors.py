@@ -1,0 +1,137 @@
+"""Hands PyTorch tensors of every kind to the engine, through DLPack."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.utils.dlpack import to_dlpack
+
+from .._core import Engine
+from .._guard import Guard
+
+_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
+_DTYPES = frozenset(
+    getattr(torch, name)
+    for name in (
+        *("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"),
+        *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+        *("bool", "complex64", "complex128"),
+    )
+)
+_MOST_DENSIFIED_ELEMENTS = 1 << 26
+_NONE_FROZEN: set[int] = set()
+
+
+def leaves(value: Any) -> list[torch.Tensor]:
+    """The tensors in nested tuples, lists, mappings and dataclasses, in order."""
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+    if not isinstance(value, (tuple, list)):
+        return []
+    return [leaf for item in value for leaf in leaves(item)]
+
+
+def export(tensor: torch.Tensor) -> Any:
+    """A capsule of the same logical values, dense and in host memory."""
+    tensor = tensor.detach()
+    if tensor.is_quantized:
+        tensor = tensor.dequantize()
+    if tensor.layout is not torch.strided:
+        tensor = tensor.to_dense()
+    if tensor._is_zerotensor():
+        tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
+    if tensor.dtype not in _DTYPES:
+        tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
+    return to_dlpack(tensor.cpu().resolve_conj().resolve_neg())
+
+
+def record(
+    engine: Engine,
+    ids: Sequence[int],
+    tensors: Sequence[torch.Tensor],
+    frozen: set[int] = _NONE_FROZEN,
+) -> None:
+    """Records each tensor that is due. It never raises."""
+    try:
+        # DLPack would drop the conjugate and negative bits. It refuses the other odd tensors.
+        capsules = [
+            to_dlpack(t)
+            for t in tensors
+            if type(t) in _PLAIN_TYPES and t.is_cpu and not (t.is_conj() or t.is_neg())
+        ]
+        if len(capsules) == len(ids):
+            return engine.record(ids, capsules, frozen)
+    except Exception:  # Nothing has been recorded, and one at a time tells which tensor it was.
+        pass
+    for id_, tensor in zip(ids, tensors, strict=True):
+        if engine.is_due(id_):
+            with Guard(engine, engine.name_of(id_)):
+                _record_unusual(engine, id_, tensor, frozen)
+
+
+def _record_unusual(engine: Engine, id_: int, tensor: torch.Tensor, frozen: set[int]) -> None:
+    if tensor.is_nested:
+        for part in tensor.detach().unbind():
+            record(engine, [id_], [part])
+    elif tensor.is_meta or not _has_own_values(tensor):
+        engine.report_not_observed(f"{engine.name_of(id_)}: the tensor holds no values of its own")
+    elif (
+        tensor.layout is torch.strided
+        or tensor.is_mkldnn
+        or (engine.wants_elements(id_) and tensor.numel() <= _MOST_DENSIFIED_ELEMENTS)
+    ):
+        engine.record([id_], [export(tensor)], frozen)
+    else:
+        if engine.wants_elements(id_):
+            engine.report_not_observed(
+                f"{engine.name_of(id_)}: the elements of so large a sparse tensor"
+            )
+        merged = tensor.detach().to_sparse().coalesce()
+        engine.record_sparse(id_, export(merged.values()), export(merged.indices()), tensor.shape)
+
+
+def _has_own_values(tensor: torch.Tensor) -> bool:
+    """False for the stand-ins of `torch.func`, and for subclasses that dispatch in Python."""
+    return not (
+        torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+        or torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    )
+
+
+def on_gradient(tensor: torch.Tensor, receive: Callable[[torch.Tensor], None]) -> None:
+    """Calls `receive` with the gradient of `tensor` as it is now, whatever is done to it in place."""
+    node, slot, layout = tensor.grad_fn, tensor.output_nr, None
+    if node is None:
+        return
+    base = tensor._base
+    if base is not None and _is_rearrangement(tensor, base):
+        # Changing a view in place cuts its own node out of the graph, but leaves its base's.
+        node, slot, layout = base.grad_fn or node, base.output_nr, (tensor.shape, tensor.stride())
+
+    def before_node(gradients: tuple[torch.Tensor | None, ...]) -> None:
+        gradient = gradients[slot]
+        if gradient is not None:
+            receive(
+                gradient if layout is None else gradient.detach().contiguous().as_strided(*layout)
+            )
+
+    node.register_prehook(before_node)
+
+
+def _is_rearrangement(view: torch.Tensor, base: torch.Tensor) -> bool:
+    return (
+        type(view) is torch.Tensor
+        and base.grad_fn is not None
+        and not view.is_nested
+        and view.dtype is base.dtype
+        and view.numel() == base.numel()
+        and base.is_contiguous()
+        and 0 not in view.stride()
+    )

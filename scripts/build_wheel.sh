@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# Builds a wheel that bundles its libraries, into the directory given.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd -P)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+
+# The environment's C++ library is newer than most systems', so it is linked in and kept hidden.
+LDFLAGS="-static-libstdc++ -static-libgcc -Wl,--exclude-libs,ALL" CMAKE_CXX_COMPILER_LAUNCHER=ccache \
+  python -m pip wheel --quiet --no-build-isolation --no-deps --wheel-dir "$scratch" \
+  --config-settings=build-dir="$root/build/wheel" "$root"
+# auditwheel renames the libraries that it copies, so h5py's HDF5 and this one never meet.
+LD_LIBRARY_PATH=$CONDA_PREFIX/lib auditwheel repair --wheel-dir "$1" "$scratch"/*.whl

@@ -1,0 +1,25 @@
+#!/usr/bin/env bash
+# Installs the Python package into a new venv outside the checkout, then captures and analyzes a
+# run with it. The arguments are the Python to use, and what to give pip.
+set -euo pipefail
+
+root=$(cd "$(dirname "$0")/.." && pwd -P)
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cd "$scratch"
+unset PYTHONPATH
+
+"$1" -m venv venv
+venv/bin/pip install --quiet "$2"
+export PATH=$scratch/venv/bin:$PATH
+
+# With NumPy alone, it reads a trial that the C++ example wrote.
+"$root/build/dev/bin/mnist" --out-dir cpp --phases eval >/dev/null
+python -c 'import tensortap; assert len(tensortap.create_trial("cpp").tensor("loss").steps()) == 16'
+
+# PyTorch is borrowed from the project's environment, if the Python is the same, to save a download.
+if [[ $1 == "$root/.env/bin/python" ]]; then
+  "$1" -c 'import site; print(site.getsitepackages()[0])' >"$(python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+  python "$root/examples/python/pytorch_mnist.py" --out-dir run --epochs 1
+  trial-analyze run
+fi
