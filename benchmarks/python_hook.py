@@ -19,14 +19,15 @@ STATE = ["weights", "biases", "gradients"]
 Visit = Callable[[list[torch.Tensor]], object]
 
 
-def models() -> dict[str, tuple[nn.Module, torch.Tensor, int]]:
-    """Each with a batch, and the number of steps to time."""
+def models() -> dict[str, tuple[nn.Module, torch.Tensor, int, int]]:
+    """Each with a batch, the number of turns, and the steps in each."""
     block = nn.TransformerEncoderLayer(256, 4, 1024, dropout=0.0, batch_first=True)
     return {
         "MLP": (
             nn.Sequential(nn.Linear(784, 128), nn.ReLU(), nn.Linear(128, 10)),
             torch.rand(64, 784),
-            3000,
+            1000,
+            4,
         ),
         "CNN": (
             nn.Sequential(
@@ -40,11 +41,13 @@ def models() -> dict[str, tuple[nn.Module, torch.Tensor, int]]:
             ),
             torch.rand(64, 1, 28, 28),
             300,
+            2,
         ),
         "Transformer": (
             nn.Sequential(nn.TransformerEncoder(block, 4), nn.Linear(256, 10), nn.Flatten(0, 1)),
             torch.randn(8, 128, 256),
             40,
+            1,
         ),
     }
 
@@ -90,7 +93,13 @@ class Loop:
         self.hook.wrap_optimizer(self.optimizer)
         return self
 
-    def step(self) -> None:
+    def turn(self, steps: int) -> None:
+        """Notes the time of the last of a few steps, by when the caches are as in a real run."""
+        for _ in range(steps):
+            seconds = self.step()
+        self.seconds.append(seconds)
+
+    def step(self) -> float:
         start = time.perf_counter()
         self.optimizer.zero_grad()
         if self._visit:
@@ -99,11 +108,17 @@ class Loop:
         if self._visit:
             self._visit([p.grad for p in self._parameters if p.grad is not None])
         self.optimizer.step()
-        self.seconds.append(time.perf_counter() - start)
+        return time.perf_counter() - start
 
 
 def compare(
-    name: str, model: nn.Module, batch: torch.Tensor, steps: int, scratch: Path, read: PlainRead
+    name: str,
+    model: nn.Module,
+    batch: torch.Tensor,
+    turns: int,
+    steps_in_turn: int,
+    scratch: Path,
+    read: PlainRead,
 ) -> None:
     every_step = tt.SaveConfig(save_interval=1)
     loops = {
@@ -120,12 +135,12 @@ def compare(
         ),
     }
     read.seconds = 0.0
-    for _ in range(steps):
+    for _ in range(turns):
         for loop in random.sample(list(loops.values()), len(loops)):
-            loop.step()
+            loop.turn(steps_in_turn)
 
     plain = loops["plain"].seconds
-    row = f"{name:<13}{1e6 * statistics.median(plain):>9.0f}{1e6 * read.seconds / steps:>8.0f}"
+    row = f"{name:<13}{1e6 * statistics.median(plain):>9.0f}{1e6 * read.seconds / turns / steps_in_turn:>8.0f}"
     for key in ("six", "by hand", "health", "idle", "control"):
         added = [1e6 * (own - base) for own, base in zip(loops[key].seconds, plain, strict=True)]
         low, middle, high = statistics.quantiles(added)
@@ -140,9 +155,15 @@ def main() -> None:
     print(
         f"\n{'PyTorch, us':<13}{'step':>9}{'a read':>8}{'six reductions':>15}{'by hand':>15}{'health':>15}{'nothing due':>15}{'no hook':>15}"
     )
-    for name, (model, batch, steps) in models().items():
+    for name, (model, batch, turns, steps) in models().items():
         compare(
-            name, model, batch, steps, Path(sys.argv[1], "python", name), PlainRead(sys.argv[2])
+            name,
+            model,
+            batch,
+            turns,
+            steps,
+            Path(sys.argv[1], "python", name),
+            PlainRead(sys.argv[2]),
         )
 
 

@@ -17,9 +17,21 @@ export PATH=$scratch/venv/bin:$PATH
 "$root/build/dev/bin/mnist" --out-dir cpp --phases eval >/dev/null
 python -c 'import tensortap; assert len(tensortap.create_trial("cpp").tensor("loss").steps()) == 16'
 
-# PyTorch is borrowed from the project's environment, if the Python is the same, to save a download.
+# It writes and analyzes one, too.
+python - <<'PYTHON'
+import numpy, tensortap._core as core
+config = core.HookConfig()
+config.out_dir = "numpy"
+engine = core.Engine(config)
+engine.save_tensor("x", numpy.array([1, numpy.nan]), ["default"])
+assert engine.close()
+PYTHON
+{ trial-analyze numpy || true; } | grep "x has 1 NaN"
+
+# With the project's own Python, PyTorch can be borrowed from the environment and not downloaded.
 if [[ $1 == "$root/.env/bin/python" ]]; then
-  "$1" -c 'import site; print(site.getsitepackages()[0])' >"$(python -c 'import site; print(site.getsitepackages()[0])')/borrowed.pth"
+  packages='import site; print(site.getsitepackages()[0])'
+  "$1" -c "$packages" >"$(python -c "$packages")/borrowed.pth"
   python "$root/examples/python/pytorch_mnist.py" --out-dir run --epochs 1
   trial-analyze run
 fi

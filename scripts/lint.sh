@@ -8,7 +8,7 @@ ruff format --check --quiet
 ruff check --quiet
 # The package is checked in the build tree, where its native module has a stub.
 MYPYPATH=$1/python mypy --no-error-summary --package tensortap
-MYPYPATH=$1/python mypy --no-error-summary --explicit-package-bases scripts examples benchmarks
+MYPYPATH=$1/python mypy --no-error-summary scripts examples/python benchmarks
 
 # clang-tidy must read the headers of the compiler that builds the project, and not the system's.
 sysroot=$("$CXX" -print-sysroot)

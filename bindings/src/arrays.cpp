@@ -32,7 +32,7 @@ TensorView view_of(const AnyArray& array) {
                           array.dtype().code, array.dtype().bits));
 }
 
-nb::object to_numpy(Array array) {
+nb::ndarray<nb::numpy> to_numpy(Array array) {
   if (is_floating(array.dtype) && array.dtype > DType::float16)
     array = Array::float32_of(array.view());
   array.bytes.reserve(1);  // NumPy wants an address even for no elements.
@@ -40,9 +40,8 @@ nb::object to_numpy(Array array) {
   auto* owned = new Array(std::move(array));
   const nb::capsule owner(owned,
                           [](void* pointer) noexcept { delete static_cast<Array*>(pointer); });
-  return nb::ndarray<nb::numpy>(owned->bytes.data(), shape.size(), shape.data(), owner, nullptr,
-                                dlpack_type(owned->dtype))
-      .cast();
+  return {owned->bytes.data(),      shape.size(), shape.data(), owner, nullptr,
+          dlpack_type(owned->dtype)};
 }
 
 }  // namespace tensortap::python

@@ -27,7 +27,7 @@ using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 TensorView view_of(const AnyArray& array);
 
 /// A NumPy array that takes over the memory. Floats that NumPy lacks become float32.
-nb::object to_numpy(Array array);
+nb::ndarray<nb::numpy> to_numpy(Array array);
 
 void bind_config(nb::module_& module);
 void bind_capture(nb::module_& module);

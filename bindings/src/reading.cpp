@@ -16,7 +16,7 @@ struct ReaderTurn {
 using InTurn = nb::call_guard<ReaderTurn>;
 
 template <typename T>
-nb::object column(DType dtype, const std::vector<T>& values) {
+nb::ndarray<nb::numpy> column(DType dtype, const std::vector<T>& values) {
   return to_numpy(Array::copy_of({values.data(), dtype, Shape{std::ssize(values)}}));
 }
 

@@ -83,8 +83,7 @@ class Tensor:
 
         bfloat16 and float8 come back as float32, exactly.
         """
-        array: NDArray[Any] = self._current().value(step_num, mode, worker or "", part)
-        return array
+        return self._current().value(step_num, mode, worker or "", part)
 
     def values(
         self, mode: Mode = Mode.GLOBAL, worker: str | None = None
@@ -137,8 +136,7 @@ class Tensor:
         self, statistic: str = "mean", mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
         """The steps, and one statistic at each."""
-        steps, values = self._current().series(statistic, mode, worker or "")
-        return steps, values
+        return self._current().series(statistic, mode, worker or "")
 
     def samples(self, mode: Mode = Mode.GLOBAL, worker: str | None = None) -> list[_core.Sample]:
         """For each step: its numbers, the dtype and shape, and whether the elements were saved."""
@@ -241,7 +239,7 @@ class Trial:
 
     def collection(self, coll_name: str) -> Collection:
         members = self.tensor_names(collection=coll_name)
-        return self.collections().get(coll_name, Collection(coll_name, tensor_names=members))
+        return self.collections().get(coll_name, Collection(coll_name, tensor_names=set(members)))
 
     def has_passed_step(self, step: int, mode: Mode = Mode.GLOBAL) -> StepState:
         try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -63,7 +62,7 @@ class ModelCall:
         if capture.due & _roles.GRADIENT:
             for tensor in leaves(output):
                 on_gradient(tensor, capture.backward_runs)
-        loss = output.get("loss") if isinstance(output, Mapping) else None
+        loss = output.get("loss") if isinstance(output, dict) else None
         if isinstance(loss, torch.Tensor):
             self.returned_loss = weakref.ref(loss)
             capture.record_named_loss("loss", loss)

@@ -35,7 +35,7 @@ class Hook(BaseHook):
     def register_module(self, module: torch.nn.Module) -> None:
         """Captures a model's parameters, gradients, buffers and layers.
 
-        If it returns a mapping with a "loss", as Hugging Face's models do, that is captured too.
+        If it returns a dict with a "loss", as Hugging Face's models do, that is captured too.
         """
         if not isinstance(module, torch.nn.Module):
             raise ConfigError(f"expected a torch.nn.Module, not {type(module).__name__}")

@@ -83,7 +83,6 @@ def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
     """Like `torch.compiler.disable`, but cheaper where nothing is being compiled."""
     disabled: Callable[Arguments, Result] = torch.compiler.disable(function)
 
-    @functools.wraps(function)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
         if is_dynamo_compiling():
             return disabled(*args, **kwargs)
@@ -94,7 +93,7 @@ def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Res
             set_eval_frame(compiler)
 
     skip_code(call.__code__)
-    return call
+    return functools.update_wrapper(call, function)
 
 
 def listen(module: torch.nn.Module, listener: Listener) -> None:

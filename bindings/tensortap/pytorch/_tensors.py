@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
-from torch.utils.dlpack import to_dlpack
+from torch._C import _to_dlpack as to_dlpack
 
 from .._core import Engine
 from .._guard import Guard
