@@ -1,7 +1,7 @@
 tensortap_library(reductions
   SOURCES src/compute_stats.cpp src/copy_elements.cpp src/dtype.cpp src/error.cpp src/kernels.cpp
           src/stats.cpp src/tensor_view.cpp
-  PRIVATE tensortap_highway OpenMP::OpenMP_CXX)
+  PRIVATE tensortap_highway Threads::Threads)
 
 # Nothing reads floating-point exception flags or errno, and heeding them keeps loops scalar.
 set_source_files_properties(src/kernels.cpp PROPERTIES

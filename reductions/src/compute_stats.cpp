@@ -1,11 +1,14 @@
 // Cuts a tensor into blocks for the kernels. The cuts depend on the element count alone and the
 // pieces merge in order, which is why neither threads nor strides can change a result.
 
-#include <omp.h>
+#include <sched.h>
 
 #include <algorithm>
 #include <array>
+#include <atomic>
+#include <cstdlib>
 #include <functional>
+#include <future>
 #include <numeric>
 
 #include <tensortap/stats.hpp>
@@ -18,7 +21,21 @@ namespace {
 
 /// One thread's unit of work, and the most that is gathered from a strided tensor at once.
 constexpr int64_t task_elements = 8 * block_elements;
-constexpr int64_t fewest_tasks_for_threads = 8;
+/// Starting a thread takes about as long as reading one megabyte.
+constexpr int64_t least_bytes_per_thread = int64_t{4} << 20;
+
+/// The cores that the process may use, but no more than OMP_NUM_THREADS or than memory can feed.
+/// OpenMP itself is avoided: a second runtime beside PyTorch's can abort the process.
+int default_threads() {
+  static const int threads = [] {
+    cpu_set_t cores;
+    const int allowed = sched_getaffinity(0, sizeof(cores), &cores) == 0 ? CPU_COUNT(&cores) : 1;
+    const char* limit = std::getenv("OMP_NUM_THREADS");
+    return static_cast<int>(
+        std::min<int64_t>({allowed, 8, limit != nullptr ? std::strtol(limit, nullptr, 10) : 8}));
+  }();
+  return threads;
+}
 
 void append(Stats& stats, const Stats& next) {
   const uint64_t checksum = stats.checksum + next.checksum;
@@ -64,20 +81,27 @@ Stats compute_stats(const TensorView& tensor, StatsOptions options) {
   const int64_t tasks = (tensor.count() + task_elements - 1) / task_elements;
   Stats stats;
   if (options.product) stats.prod = 1;
-  if (tasks < fewest_tasks_for_threads) {
+  const auto bytes = static_cast<int64_t>(tensor.count() * size_of(tensor.dtype));
+  const int64_t threads = std::min<int64_t>(
+      options.threads > 0 ? options.threads : default_threads(), bytes / least_bytes_per_thread);
+  if (threads < 2) {
     for (int64_t task = 0; task < tasks; ++task) {
       append(stats, task_stats(tensor, task, options.product));
     }
   } else {
     std::vector<Stats> results(tasks);
-#pragma omp parallel for schedule(static) \
-    num_threads(options.threads > 0 ? options.threads : omp_get_max_threads())
-    for (int64_t task = 0; task < tasks; ++task) {
-      results[task] = task_stats(tensor, task, options.product);
-    }
+    std::atomic<int64_t> next = 0;
+    const auto work = [&] {
+      for (int64_t task = next++; task < tasks; task = next++)
+        results[task] = task_stats(tensor, task, options.product);
+    };
+    std::vector<std::future<void>> helpers(threads - 1);
+    for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, work);
+    work();
+    for (std::future<void>& helper : helpers) helper.get();
     for (const Stats& result : results) append(stats, result);
   }
-  stats.checksum += tensor.count() * size_of(tensor.dtype);
+  stats.checksum += bytes;
   return stats;
 }
 

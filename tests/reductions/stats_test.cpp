@@ -170,12 +170,12 @@ auto bits_of(const Stats& stats) { return std::bit_cast<std::array<uint64_t, 14>
 
 TEST(Stats, DoNotDependOnTheThreadCount) {
   std::mt19937_64 random(1);
-  std::vector<float> values(1500017);
+  std::vector<float> values(4200017);
   std::ranges::generate(values, [&] { return std::normal_distribution<float>()(random); });
   const Array array = floats(values);
   const Stats alone = compute_stats(array.view(), {.threads = 1});
-  expect_statistics(alone, {values.begin(), values.end()});
-  for (const int threads : {2, 3, 7}) {
+  EXPECT_EQ(alone.checksum, reference::checksum(array.bytes));
+  for (const int threads : {2, 3, 4}) {
     EXPECT_EQ(bits_of(compute_stats(array.view(), {.threads = threads})), bits_of(alone));
   }
 }

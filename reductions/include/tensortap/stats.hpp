@@ -83,7 +83,7 @@ struct Stats {
 struct StatsOptions {
   /// Also compute `Stats::prod`, which costs a second pass.
   bool product = false;
-  /// Threads for a large tensor; 0 leaves it to OpenMP. The result is the same for any number.
+  /// The most threads for a large tensor; 0 picks a number. The result is the same for any number.
   int threads = 0;
 };
 
