@@ -49,3 +49,17 @@ if(SKBUILD AND NOT nanobind_FOUND)
 elseif(NOT nanobind_FOUND)
   message(STATUS "Python or nanobind was not found: building without the Python package")
 endif()
+
+# CUDA is compiled if nvcc is found. -DCMAKE_CUDA_COMPILER=OFF leaves it out.
+include(CheckLanguage)
+set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER} CACHE FILEPATH "The compiler that nvcc calls")
+check_language(CUDA)
+if(CMAKE_CUDA_COMPILER)
+  # Newer GPUs compile the last one's PTX when they first run it.
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  enable_language(CUDA)
+else()
+  message(STATUS "nvcc was not found: GPU tensors will be copied to the host")
+endif()

@@ -14,3 +14,6 @@ endif()
 
 add_executable(mnist mnist/main.cpp mnist/options.cpp)
 target_link_libraries(mnist PRIVATE example_digits tensortap::torch CLI11::CLI11 fmt::fmt)
+
+add_executable(mirrored mirrored/main.cpp mirrored/options.cpp)
+target_link_libraries(mirrored PRIVATE example_digits tensortap::torch CLI11::CLI11 fmt::fmt)

@@ -1,8 +1,15 @@
 tensortap_library(reductions
   SOURCES src/compute_stats.cpp src/copy_elements.cpp src/dtype.cpp src/error.cpp src/kernels.cpp
-          src/stats.cpp src/tensor_view.cpp
+          src/gpu/launch.cpp src/stats.cpp src/tensor_view.cpp
   PRIVATE tensortap_highway Threads::Threads)
 
 # Nothing reads floating-point exception flags or errno, and heeding them keeps loops scalar.
 set_source_files_properties(src/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
+
+if(CMAKE_CUDA_COMPILER)
+  target_sources(tensortap_reductions PRIVATE src/gpu/cuda.cu)
+  target_compile_options(tensortap_reductions PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+else()
+  target_sources(tensortap_reductions PRIVATE src/gpu/no_cuda.cpp)
+endif()

@@ -14,7 +14,7 @@ fi
 
 export PATH=/usr/bin:/bin
 cmake -S "$root" -B "$root/build/debian" -G Ninja --log-level=WARNING -DTENSORTAP_DEVELOPER=ON \
-  -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
+  -DCMAKE_CUDA_COMPILER=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Torch=ON -DCMAKE_DISABLE_FIND_PACKAGE_Python=ON
 cmake --build "$root/build/debian" -j "$(nproc)" --target all tests
 ctest --test-dir "$root/build/debian" --output-on-failure --no-tests=error -j "$(nproc)"
 bash "$root/scripts/check_python_install.sh" /usr/bin/python3 "git+file://$root"

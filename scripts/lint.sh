@@ -2,7 +2,7 @@
 # Runs every linter. The argument is a configured build directory.
 set -euo pipefail
 
-git ls-files -z --cached --others --exclude-standard '*.cpp' '*.hpp' |
+git ls-files -z --cached --others --exclude-standard '*.cpp' '*.hpp' '*.cu' '*.cuh' |
   xargs -0 clang-format --dry-run --Werror
 ruff format --check --quiet
 ruff check --quiet
@@ -15,7 +15,9 @@ sysroot=$("$CXX" -print-sysroot)
 gcc_dir=$(dirname "$("$CXX" -print-libgcc-file-name)")
 python - "$1/compile_commands.json" <<'PYTHON' |
 import json, sys
-print(*(entry["file"] for entry in json.load(open(sys.argv[1]))), sep="\0", end="")
+# clang cannot take nvcc's command line. The kernel's arithmetic is checked through its host build.
+files = (entry["file"] for entry in json.load(open(sys.argv[1])))
+print(*(file for file in files if not file.endswith(".cu")), sep="\0", end="")
 PYTHON
   xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$1" --config-file=.clang-tidy \
     --extra-arg=--sysroot="$sysroot" --extra-arg=--gcc-install-dir="$gcc_dir" \

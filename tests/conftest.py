@@ -1,5 +1,7 @@
 import json
+import os
 import subprocess
+import sys
 
 import pytest
 
@@ -29,3 +31,20 @@ def analyze():
 def out(tmp_path):
     """A trial directory that does not exist yet."""
     return tmp_path / "trial"
+
+
+@pytest.fixture(scope="session")
+def torchrun():
+    """Runs a script as this many processes on this machine."""
+    launch = (
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr",
+        "127.0.0.1",
+        "--nproc-per-node",
+    )
+    return lambda *words: run(
+        *launch, *words, env={**os.environ, "GLOO_SOCKET_IFNAME": "lo"}, timeout=300
+    )

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <bit>
+
 #include <tensortap/error.hpp>
 
 #include "bindings.hpp"
@@ -17,16 +19,23 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
 
 }  // namespace
 
-TensorView view_of(const AnyArray& array) {
-  if (array.device_type() != nb::device::cpu::value &&
-      array.device_type() != nb::device::cuda_host::value) {
-    throw Error("the array is not in host memory");
-  }
+TensorView view_of(const AnyArray& any) {
+  const auto* on_gpu = std::get_if<OnStream>(&any);
+  const DlArray& array = on_gpu != nullptr ? on_gpu->array : std::get<DlArray>(any);
+  const bool on_host = array.device_type() == nb::device::cpu::value ||
+                       array.device_type() == nb::device::cuda_host::value;
+  if (on_host == (on_gpu != nullptr))
+    throw Error("an array needs a stream if, and only if, it is on a GPU");
   for (int number = 0; number < dtype_count; ++number) {
     const auto dtype = static_cast<DType>(number);
     if (dlpack_type(dtype) != array.dtype()) continue;
-    return {
+    TensorView view{
         array.data(), dtype, {array.shape_ptr(), array.ndim()}, {array.stride_ptr(), array.ndim()}};
+    if (on_gpu != nullptr) {
+      view.device = {Device::Type::cuda, array.device_id()};
+      view.stream = std::bit_cast<void*>(on_gpu->stream);
+    }
+    return view;
   }
   throw Error(fmt::format("elements of DLPack type {} with {} bits cannot be saved",
                           array.dtype().code, array.dtype().bits));

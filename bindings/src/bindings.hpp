@@ -20,7 +20,15 @@ namespace nb = nanobind;
 using namespace nb::literals;
 
 /// Anything with the buffer protocol, or a DLPack object or capsule.
-using AnyArray = nb::ndarray<nb::ro>;
+using DlArray = nb::ndarray<nb::ro>;
+
+/// An array on a GPU, and the handle of the stream that produces it.
+struct OnStream {
+  DlArray array;
+  uintptr_t stream;
+};
+
+using AnyArray = std::variant<OnStream, DlArray>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 /// Valid while `array` lives. Throws Error for an element type or device that has no kernel.

@@ -1,5 +1,6 @@
 // What the Python adapters drive: a Hook, with its implicit steps and its names.
 
+#include <tensortap/gpu.hpp>
 #include <tensortap/implicit_steps.hpp>
 #include <tensortap/layer_ids.hpp>
 #include <tensortap/naming.hpp>
@@ -86,8 +87,14 @@ void bind_loop(nb::class_<Engine>& engine) {
       .def("start", of(&Engine::hook, &Hook::start), WithoutGil())
       .def("set_mode", of(&Engine::hook, &Hook::set_mode))
       .def("set_step", of(&Engine::hook, &Hook::set_step))
-      .def("set_loss_scale", of(&Engine::hook, &Hook::set_loss_scale))
-      .def("observe_loss_gradient", of(&Engine::hook, &Hook::observe_loss_gradient))
+      .def("set_loss_scale",
+           [](Engine& self, const AnyArray& scale) { self.hook.set_loss_scale(view_of(scale)); })
+      .def("observe_loss_gradient",
+           [](Engine& self, const AnyArray& gradient) {
+             self.hook.observe_loss_gradient(view_of(gradient));
+           })
+      .def("observe_overflow",
+           [](Engine& self, const AnyArray& found) { self.hook.observe_overflow(view_of(found)); })
       .def("observe_update", [](Engine& self) { self.hook.observe(Update::applied); })
       .def("flush", of(&Engine::hook, &Hook::flush), WithoutGil())
       .def("close", of(&Engine::hook, &Hook::close), WithoutGil())
@@ -95,12 +102,15 @@ void bind_loop(nb::class_<Engine>& engine) {
 }
 
 void record_all(Engine& self, const std::vector<Id>& ids, const std::vector<AnyArray>& arrays,
-                const std::set<Id>& frozen) {
-  // All the views come first, so that an array that has none leaves nothing recorded.
-  std::vector<TensorView> views(arrays.size());
-  std::ranges::transform(arrays, views.begin(), view_of);
-  for (size_t i = 0; i < ids.size(); ++i)
-    self.hook.record(id_of(ids[i]), views.at(i), frozen.contains(ids[i]));
+                const std::set<Id>& frozen, const std::map<Id, std::pair<Shape, Shape>>& shards) {
+  std::vector<Handover> tensors;
+  tensors.reserve(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    tensors.push_back({id_of(ids[i]), view_of(arrays.at(i)), frozen.contains(ids[i])});
+    if (const auto shard = shards.find(ids[i]); shard != shards.end())
+      tensors.back().shard = {shard->second.first, shard->second.second};
+  }
+  self.hook.record(tensors);
 }
 
 void bind_tensors(nb::class_<Engine>& engine) {
@@ -120,7 +130,7 @@ void bind_tensors(nb::class_<Engine>& engine) {
       .def("is_due", [](const Engine& self, Id id) { return self.hook.request(id_of(id)).due; })
       .def("wants_elements",
            [](const Engine& self, Id id) { return self.hook.request(id_of(id)).whole; })
-      .def("record", &record_all, "ids"_a, "arrays"_a, "frozen"_a, WithoutGil())
+      .def("record", &record_all, "ids"_a, "arrays"_a, "frozen"_a, "shards"_a, WithoutGil())
       .def("record_number",
            [](Engine& self, Id id, double value) {
              self.hook.record(id_of(id), {&value, DType::float64});
@@ -146,8 +156,13 @@ void bind_tensors(nb::class_<Engine>& engine) {
              for (const TensorId id : self.hook.claim_gradients(ids)) missing.insert(number_of(id));
              return missing;
            })
-      .def("save_scalar", of(&Engine::hook, &Hook::save_scalar), "name"_a, "value"_a, "sm_metric"_a,
-           "timestamp"_a.none())
+      .def(
+          "save_scalar",
+          [](Engine& self, const std::string& name, const AnyArray& value, bool sm_metric,
+             std::optional<double> timestamp) {
+            self.hook.save_scalar(name, view_of(value), sm_metric, timestamp);
+          },
+          "name"_a, "value"_a, "sm_metric"_a, "timestamp"_a.none())
       .def(
           "save_tensor",
           [](Engine& self, const std::string& name, const AnyArray& array,
@@ -166,6 +181,8 @@ void bind_tensors(nb::class_<Engine>& engine) {
 
 void bind_capture(nb::module_& module) {
   bind_names(module);
+  module.def("gpu_available", &gpu_available);
+  nb::class_<OnStream>(module, "OnStream").def(nb::init<DlArray, uintptr_t>());
   nb::class_<Engine> engine(module, "Engine");
   engine.def(nb::init<const HookConfig&>(), "config"_a, WithoutGil())
       .def("configure", of(&Engine::hook, &Hook::configure), nb::rv_policy::reference_internal);

@@ -208,6 +208,8 @@ void bind_hook_config(nb::module_& module) {
           "tensorboard_dir", [](const HookConfig& self) { return self.tensorboard_dir.string(); },
           [](HookConfig& self, const std::filesystem::path& path) { self.tensorboard_dir = path; })
       .def_prop_ro("writes", &HookConfig::writes)
+      .def("set_rank", &HookConfig::set_rank)
+      .def("find_rank", &HookConfig::find_rank)
       .def("set_include_workers",
            [](HookConfig& self, std::string_view name) {
              self.include_workers = parse_include_workers(name);

@@ -112,7 +112,11 @@ void bind_reading(nb::module_& module) {
           "path"_a, "begin"_a.none(), "end"_a.none(), InTurn())
       .def("refresh", &Trial::refresh, InTurn())
       .def(
-          "state", [](const Trial& self) { return to_string(self.state()); }, InTurn())
+          "state",
+          [](const Trial& self, const std::string& worker) {
+            return to_string(self.state(worker));
+          },
+          InTurn())
       .def("workers", &Trial::workers, InTurn())
       .def("notes", &Trial::notes, InTurn())
       .def("collections", &Trial::collections, InTurn())
@@ -130,6 +134,7 @@ void bind_reading(nb::module_& module) {
       .def("tensor", &Trial::tensor, InTurn())
       .def("steps", &Trial::steps, InTurn())
       .def("modes", &Trial::modes, InTurn())
+      .def("passed_by_all", &Trial::passed_by_all, InTurn())
       .def("step", &Trial::step, InTurn());
 }
 

@@ -12,8 +12,8 @@ from .exceptions import Error
 _DLPACK_CPU = 1
 
 
-def host_array(value: Any) -> Any:
-    """A DLPack capsule or array in host memory, copied only if it has to be."""
+def readable(value: Any) -> Any:
+    """A capsule or an array for the engine, copied only if it has to be."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(value, torch.Tensor):
         from .pytorch._tensors import export

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core
-from ._arrays import host_array
+from ._arrays import readable
 from ._core import Collection, Mode, ReductionConfig, SaveConfig, SaveConfigMode
 from .exceptions import ConfigError
 from .trials import local_writers
@@ -83,13 +83,13 @@ class BaseHook:
             config.resume = resume
             if include_workers is not None:
                 config.set_include_workers(include_workers)
-            if worker is not None:
-                config.worker = worker
+            config.worker = worker or ""
             if max_buffer_bytes is not None:
                 config.max_buffer_bytes = max(max_buffer_bytes, 0)
         self._open(config)
 
     def _open(self, config: _core.HookConfig) -> None:
+        config.find_rank()
         self._export: LiveExport | None = None
         if config.export_tensorboard and config.writes:
             from ._tensorboard import LiveExport
@@ -144,8 +144,7 @@ class BaseHook:
         self, name: str, value: Any, sm_metric: bool = False, timestamp: float | None = None
     ) -> None:
         """Saves `scalar/<name>`, whatever the schedule. `timestamp` is a Unix time."""
-        number = value.item() if hasattr(value, "item") else value
-        self._engine.save_scalar(name, float(number), sm_metric, timestamp)
+        self._engine.save_scalar(name, readable(value), sm_metric, timestamp)
 
     def save_tensor(
         self,
@@ -154,9 +153,7 @@ class BaseHook:
         collections_to_write: str | Iterable[str] = "default",
     ) -> None:
         """Saves a NumPy or DLPack array whole, unless its collection has settings of its own."""
-        self._engine.save_tensor(
-            tensor_name, host_array(tensor_value), _listed(collections_to_write)
-        )
+        self._engine.save_tensor(tensor_name, readable(tensor_value), _listed(collections_to_write))
 
     def flush(self) -> None:
         """Waits until every finished step can be read."""

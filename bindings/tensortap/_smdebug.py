@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _core
-from ._arrays import host_array
+from ._arrays import readable
 from ._core import Collection, Mode, ReductionConfig, Role, SaveConfigMode, TensorInfo
 from ._extras import tensorboard_module
 from .exceptions import Error
@@ -142,7 +142,7 @@ class _WorkerImport:
             times.append(time)
             reduction = _REDUCTION.fullmatch(entry["tensorname"])
             if reduction is None:
-                self._importer.add_value(self._info(entry["tensorname"]), host_array(values))
+                self._importer.add_value(self._info(entry["tensorname"]), readable(values))
             elif reduction[2] not in names:
                 self._has_reductions = True
                 self._importer.add_statistic(

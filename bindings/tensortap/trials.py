@@ -162,7 +162,7 @@ class Trial:
         self.name = name or Path(self.path).absolute().name
         self.range_steps = range_steps or (None, None)
         self._native = _core.Trial(Path(self.path), *self.range_steps)
-        self._state = self._native.state()
+        self._state = self._native.state("")
         self.follows = True
         """Whether queries refresh a running trial."""
 
@@ -177,7 +177,7 @@ class Trial:
     def refresh(self) -> None:
         """Reads what is new, also if the run had ended and has been resumed."""
         self._native.refresh()
-        self._state = self._native.state()
+        self._state = self._native.state("")
 
     @property
     def state(self) -> str:
@@ -230,6 +230,10 @@ class Trial:
     def workers(self) -> list[str]:
         return self._current().workers()
 
+    def worker_state(self, worker: str) -> str:
+        """Like `state`, for one worker."""
+        return self._current().state(worker)
+
     def notes(self) -> list[_core.Note]:
         """What the hook could not save (a "gap") or could not see ("not_observed")."""
         return self._current().notes()
@@ -243,12 +247,12 @@ class Trial:
 
     def has_passed_step(self, step: int, mode: Mode = Mode.GLOBAL) -> StepState:
         try:
-            self.step(step, mode)
+            passed = self._current().passed_by_all(step, mode)
         except StepNotYetAvailable:
             return StepState.NOT_YET_AVAILABLE
         except StepUnavailable:
             return StepState.UNAVAILABLE
-        return StepState.AVAILABLE
+        return StepState.AVAILABLE if passed else StepState.NOT_YET_AVAILABLE
 
     def wait_for_steps(self, required_steps: Iterable[int], mode: Mode = Mode.GLOBAL) -> None:
         """Returns once the steps can be read.

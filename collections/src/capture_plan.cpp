@@ -23,15 +23,7 @@ CapturePlan::CapturePlan(HookConfig config) : config_(std::move(config)) {
   for (const std::string& pattern : config_.include_regex) {
     config_.get_collection("default").include(pattern);
   }
-  for (const std::string& name : included_names()) {
-    include(name);
-    const bool shared = config_.include_workers == IncludeWorkers::all ||
-                        (config_.include_workers == IncludeWorkers::automatic && name == "health");
-    if (!config_.leads() && !shared) {
-      saved_.pop_back();
-      entries_.pop_back();
-    }
-  }
+  for (const std::string& name : included_names()) include(name);
 }
 
 std::set<std::string> CapturePlan::included_names() const {
@@ -65,6 +57,8 @@ void CapturePlan::include(const std::string& name) {
   }
   Entry entry{{}, collection.possible_roles(), request_of(collection.reduction_config)};
   entry.request.whole |= always_whole(name);
+  entry.own = config_.leads() || config_.include_workers == IncludeWorkers::all ||
+              (config_.include_workers == IncludeWorkers::automatic && health);
 
   const SaveConfigMode fallback = health ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
   SaveConfig settled;
@@ -114,11 +108,12 @@ void CapturePlan::move_to(Mode mode, int64_t step) {
   if (!may_train(mode)) due_roles_ = due_roles_ & ~training_roles;
 }
 
-Request CapturePlan::request(const Membership& membership, Role role) const {
+Request CapturePlan::request(const Membership& membership, Role role, bool sharded) const {
   Request request;
   if (!due_roles_.has(role)) return request;
   for (const uint16_t index : membership) {
-    if (entries_[index].request.due) request |= entries_[index].request;
+    const Entry& entry = entries_[index];
+    if (entry.request.due && (entry.own || sharded)) request |= entry.request;
   }
   return request;
 }

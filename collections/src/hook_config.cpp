@@ -34,7 +34,7 @@ void HookConfig::check() const {
       throw ConfigError(fmt::format("collection '{}': {}", name, error.what()));
     }
   }
-  if (!Pattern(R"(\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\z)").matches(worker)) {
+  if (!worker.empty() && !Pattern(R"(\A[A-Za-z0-9_][A-Za-z0-9_.-]{0,99}\z)").matches(worker)) {
     throw ConfigError(fmt::format(
         "the worker name '{}' names a folder; use at most 100 letters, digits, '_', '.' and '-'",
         worker));

@@ -2,7 +2,7 @@
 
 #include <tensortap/torch.hpp>
 
-#include "digits.hpp"
+#include "dataset.hpp"
 #include "options.hpp"
 #include "progress.hpp"
 
@@ -20,20 +20,6 @@ struct Net : torch::nn::Module {
   torch::Tensor forward(const torch::Tensor& images) {
     return logits(dropout(torch::relu(hidden(flatten(images)))));
   }
-};
-
-struct Dataset {
-  Dataset(const Digits& digits, torch::Device device)
-      : images(torch::tensor(digits.pixels, torch::kUInt8)
-                   .view({-1, image_side, image_side})
-                   .to(device, torch::kFloat) /
-               255),
-        labels(torch::tensor(digits.labels, torch::kUInt8).to(device, torch::kLong)) {}
-
-  int64_t size() const { return labels.size(0); }
-
-  torch::Tensor images;
-  torch::Tensor labels;
 };
 
 class Experiment {
@@ -131,15 +117,6 @@ class Experiment {
   tensortap::TorchHook hook_;
   int64_t steps_trained_ = 0;
 };
-
-torch::Device usable_device(const std::string& name) {
-  try {
-    return torch::empty({1}, torch::Device(name)).device();
-  } catch (const c10::Error&) {
-    throw std::runtime_error(
-        fmt::format("the device '{}' is not available to this LibTorch", name));
-  }
-}
 
 }  // namespace
 

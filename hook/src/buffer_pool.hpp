@@ -19,7 +19,7 @@ class BufferPool {
   using Buffer = std::unique_ptr<std::byte, Return>;
 
   /// Idle buffers are freed rather than let the total pass `limit`.
-  explicit BufferPool(size_t limit) : limit_(limit) {}
+  BufferPool(size_t limit, bool pinned) : limit_(limit), pinned_(pinned) {}
   ~BufferPool();
   BufferPool(const BufferPool&) = delete;
   BufferPool& operator=(const BufferPool&) = delete;
@@ -34,10 +34,12 @@ class BufferPool {
 
  private:
   void give_back(std::byte* data, size_t size);
+  /// Frees without the lock, since freeing pinned memory waits for the GPU.
   void free_idle_down_to(size_t total);
 
   mutable std::mutex mutex_;
   size_t limit_;
+  bool pinned_;
   size_t in_use_ = 0;
   size_t idle_bytes_ = 0;
   std::multimap<size_t, std::byte*> idle_;

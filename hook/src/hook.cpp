@@ -9,9 +9,6 @@
 namespace tensortap {
 namespace {
 
-/// A scalar has this shape in smdebug, whose users index it.
-constexpr std::array<int64_t, 1> one_element{1};
-
 HookConfig writing_to(const std::filesystem::path& out_dir, HookConfig config) {
   config.out_dir = out_dir;
   return config;
@@ -33,6 +30,7 @@ Hook::Hook(const std::filesystem::path& out_dir, HookConfig config)
     : Hook(writing_to(out_dir, std::move(config))) {}
 
 Hook::Hook(HookConfig config) : state_(std::make_unique<State>(std::move(config))) {
+  state_->config.find_rank();
   state_->config.check();
   state_->open();
 }
@@ -93,7 +91,8 @@ int64_t Hook::start() {
     if (state.pipeline)
       state.pipeline->run([&](Writer& writer) { state.counters = writer.rewind(*first); });
   }
-  state.recorder = std::make_unique<Recorder>(std::move(*plan), state.pipeline.get());
+  state.recorder = std::make_unique<Recorder>(std::move(*plan));
+  if (state.pipeline) state.recorder->write_to(*state.pipeline);
   return state.counters[Mode::global];
 }
 
@@ -162,15 +161,17 @@ void Hook::end_step(bool complete) {
   State& state = *state_;
   if (!state.recording()) return;
   if (!due_roles().empty()) guard("the model", [&] { step_ending(); });
-  if (state.loss_scale.in_use() && due_roles().has(Role::loss_scale)) {
-    const double scale = state.loss_scale.value();
-    record(declare({"optimizer/loss_scale", Role::loss_scale}), {&scale, DType::float64});
+  const Number scale = state.loss_scale.value();
+  if (due_roles().has(Role::loss_scale) && (!scale.known() || scale.get() != 0)) {
+    const TensorId id = declare({"optimizer/loss_scale", Role::loss_scale});
+    if (state.recorder->request(id, false).due) state.recorder->add_number(id, scale, {}, 0, true);
   }
   Step& step = state.recorder->step();
   step.complete = complete ? 1 : 0;
   step.seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - state.step_start).count();
-  guard("a step", [&] { state.recorder->send(); });
+  // A worker with nothing to save still shows the reader that it has come this far.
+  guard("a step", [&] { state.recorder->send(!state.config.leads() && !due_roles().empty()); });
   state.counters = state.counters.after(step.mode);
   state.in_step = false;
 }
@@ -191,32 +192,6 @@ void Hook::require_step(std::string_view call) const {
 Roles Hook::due_roles() const {
   const auto held = lock();
   return state_->recording() ? state_->recorder->plan().due_roles() : Roles();
-}
-
-void Hook::save_scalar(const std::string& name, double value, bool sm_metric,
-                       std::optional<double> timestamp) {
-  const auto held = lock();
-  UserValue scalar{{"scalar/" + name, Role::scalar}, timestamp.value_or(time_now())};
-  if (sm_metric) scalar.info.collections = {"sm_metrics"};
-  if (state_->active()) state_->save(std::move(scalar), {&value, DType::float64, one_element});
-}
-
-void Hook::save_tensor(const std::string& name, const TensorView& tensor,
-                       const std::vector<std::string>& collections) {
-  const auto held = lock();
-  if (!state_->active()) return;
-  if (collections.empty())
-    throw ConfigError(fmt::format("'{}' needs a collection to be saved in", name));
-  std::ranges::for_each(collections, check_name);
-  state_->save({{.name = name, .collections = collections}}, tensor);
-  if (state_->recorder) return;
-  for (const std::string& collection : collections)
-    state_->config.get_collection(collection).tensor_names.insert(name);
-}
-
-void Hook::set_loss_scale(double scale) {
-  const auto held = lock();
-  state_->loss_scale.declare(scale);
 }
 
 void Hook::flush() {
@@ -256,60 +231,6 @@ void Hook::close_or_discard() {
     state_->closed = true;
   }
   close();
-}
-
-TensorId Hook::declare(TensorInfo info) {
-  const auto held = lock();
-  if (!state_->recorder) throw Error("a tensor cannot be declared before the first step");
-  return state_->recorder->declare(std::move(info));
-}
-
-const std::string& Hook::name_of(TensorId id) const {
-  const auto held = lock();
-  return state_->recorder->info(id).name;
-}
-
-Request Hook::request(TensorId id) const {
-  const auto held = lock();
-  return state_->recording() ? state_->recorder->request(id) : Request();
-}
-
-void Hook::record(TensorId id, const TensorView& tensor, bool frozen) {
-  const auto held = lock();
-  const Request wanted = request(id);
-  if (!wanted.due) return;
-  guard(name_of(id), [&] {
-    state_->recorder->add(id, tensor, wanted, state_->scale_for(id),
-                          {.flags = frozen ? Record::frozen : uint8_t{0}});
-  });
-}
-
-void Hook::record_late(TensorId id, const TensorView& tensor) {
-  const auto held = lock();
-  if (!state_->active() || !state_->recorder->request(id).due) return;
-  guard(name_of(id), [&] {
-    state_->recorder->add(id, tensor, state_->recorder->request(id));
-    if (!state_->in_step) state_->recorder->send();
-  });
-}
-
-std::vector<TensorId> Hook::claim_gradients(const std::vector<TensorId>& gradients) {
-  const auto held = lock();
-  return state_->recording() ? state_->recorder->claim_gradients(gradients)
-                             : std::vector<TensorId>();
-}
-
-void Hook::record_sparse(TensorId id, const TensorView& values, const TensorView& indices,
-                         std::span<const int64_t> shape) {
-  const auto held = lock();
-  if (!request(id).due) return;
-  guard(name_of(id),
-        [&] { state_->recorder->add_sparse(id, values, indices, shape, state_->scale_for(id)); });
-}
-
-void Hook::observe_loss_gradient(double gradient) {
-  const auto held = lock();
-  state_->loss_scale.observe(gradient);
 }
 
 void Hook::observe(ModuleState state) {

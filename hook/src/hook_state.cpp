@@ -6,6 +6,19 @@
 
 namespace tensortap {
 
+namespace {
+
+/// A scalar has this shape in smdebug, whose users index it.
+constexpr std::array<int64_t, 1> one_element{1};
+
+std::unique_ptr<Writer> make_writer(const HookConfig& config) {
+  const int writers = config.include_workers == IncludeWorkers::one ? 1 : config.world_size;
+  return std::make_unique<Writer>(config.out_dir,
+                                  WriterOptions{config.worker, config.resume, writers});
+}
+
+}  // namespace
+
 int forks_so_far() {
   static std::atomic<int> forks = 0;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++forks; });
@@ -17,11 +30,18 @@ double time_now() {
 }
 
 void Hook::State::open() {
-  if (pipeline || !config.writes()) return;
-  auto writer =
-      std::make_unique<Writer>(config.out_dir, WriterOptions{config.worker, config.resume});
+  // A worker that has written shards before must take up its numbering, whatever it writes now.
+  const bool resumes = config.resume && !config.dry_run && exists(config.out_dir / config.worker);
+  if (pipeline || !(config.writes() || resumes)) return;
+  auto writer = make_writer(config);
   counters = writer->first_counters();
   pipeline = std::make_unique<Pipeline>(std::move(writer), config.max_buffer_bytes);
+}
+
+void Hook::State::open_for_shards() {
+  if (pipeline || config.dry_run) return;
+  pipeline = std::make_unique<Pipeline>(make_writer(config), config.max_buffer_bytes);
+  recorder->write_to(*pipeline);
 }
 
 void Hook::State::discard() {
@@ -30,11 +50,12 @@ void Hook::State::discard() {
 }
 
 void Hook::State::save(UserValue value, const TensorView& tensor) {
-  tensor.check();
   check_name(value.info.name);
+  if (!config.leads() && config.include_workers == IncludeWorkers::one) return;
   if (!recorder) leading_names.insert(value.info.name);
   if ((!in_step || lingering) && (leading_names.contains(value.info.name) || mode_changed)) {
-    waiting.emplace_back(std::move(value), Array::copy_of(tensor));
+    Array copy = value.number ? Array() : Array::copy_of(tensor);
+    waiting.emplace_back(std::move(value), std::move(copy));
     return;
   }
   record(value, tensor);
@@ -42,23 +63,16 @@ void Hook::State::save(UserValue value, const TensorView& tensor) {
 }
 
 void Hook::State::record(const UserValue& value, const TensorView& tensor) {
-  Request request;
-  if (value.info.role == Role::scalar) {
-    request = {.due = true, .whole = true};
-  } else {
-    for (const std::string& collection : value.info.collections) {
-      request |= recorder->plan().custom_request(collection);
-    }
+  if (value.number) {
+    return recorder->add_number(recorder->declare(value.info), *value.number, one_element,
+                                value.timestamp);
   }
-  if (request.due)
-    recorder->add(recorder->declare(value.info), tensor, request, 1,
-                  {.timestamp = value.timestamp});
-}
-
-double Hook::State::scale_for(TensorId id) const {
-  return Roles{Role::gradient, Role::activation_gradient}.has(recorder->info(id).role)
-             ? loss_scale.value()
-             : 1;
+  Request request;
+  for (const std::string& collection : value.info.collections)
+    request |= recorder->plan().custom_request(collection);
+  if (!request.due) return;
+  const Capture capture{{recorder->declare(value.info), tensor}, request};
+  recorder->add({&capture, 1});
 }
 
 }  // namespace tensortap

@@ -11,6 +11,8 @@ namespace tensortap {
 struct UserValue {
   TensorInfo info;
   double timestamp = 0;
+  /// Set for a scalar.
+  std::optional<Number> number{};
 };
 
 /// A number that is different in a forked child.
@@ -28,12 +30,13 @@ struct Hook::State {
 
   /// Creates the trial's folder, unless this worker writes nothing.
   void open();
+  /// Creates it in any case, since every piece of a sharded tensor is needed.
+  void open_for_shards();
   /// Removes it again.
   void discard();
   /// Records the value now, or keeps a copy for the next step.
   void save(UserValue value, const TensorView& tensor);
   void record(const UserValue& value, const TensorView& tensor);
-  double scale_for(TensorId id) const;
 
   HookConfig config;
   int forks = forks_so_far();

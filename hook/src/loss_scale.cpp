@@ -31,31 +31,43 @@ void divide(Array& array, double scale) {
 
 }  // namespace
 
-void LossScale::declare(double scale) {
-  if (!std::isfinite(scale) || scale <= 0) {
-    throw Error(fmt::format("the loss scale must be positive and finite, not {}", scale));
+void LossScale::declare(Number scale) {
+  if (scale.known() && !(std::isfinite(scale.get()) && scale.get() > 0)) {
+    throw Error(fmt::format("the loss scale must be positive and finite, not {}", scale.get()));
   }
-  declared_ = scale;
+  declared_ = std::move(scale);
 }
 
-void LossScale::observe(double loss_gradient) {
-  if (declared_ || !(loss_gradient > 1) || (!detected_ && loss_gradient < least_detected_scale))
-    return;
-  const std::optional<double> scale = scale_behind(loss_gradient);
-  if (!scale) return;
-  if (!detected_) {
-    warn(
-        fmt::format("the loss is scaled by {}, so gradients are saved divided by the scale; "
-                    "set_loss_scale(1) saves them as they are",
-                    *scale));
+void LossScale::observe(const Number& loss_gradient) {
+  const auto infer = [so_far = inferred_, loss_gradient, detected = detected_] {
+    const double gradient = loss_gradient.get();
+    const bool plausible = *detected ? gradient > 1 : gradient >= least_detected_scale;
+    const std::optional<double> scale = plausible ? scale_behind(gradient) : std::nullopt;
+    if (scale && !detected->exchange(true)) {
+      warn(
+          fmt::format("the loss is scaled by {}, so gradients are saved divided by the scale; "
+                      "set_loss_scale(1) saves them as they are",
+                      *scale));
+    }
+    return std::max(so_far.get(), scale.value_or(*detected ? 1 : 0));
+  };
+  inferred_ =
+      Number::from(inferred_.known() && loss_gradient.known(), loss_gradient.fence(), infer);
+}
+
+void unscale(Record& record, double scale) {
+  if (!divides(scale)) return;
+  record.stats.scale(1 / scale);
+  if (record.whole == 0) return;
+  if (record.is_inline() && record.stats.count == 1) {
+    copy_elements(unscaled({&record.element, record.dtype}, scale).view(), 0, 1, &record.element);
   }
-  detected_ = true;
-  inferred_ = std::max(inferred_, *scale);
+  record.dtype = unscaled_type(record.dtype);
 }
 
 Array unscaled(const TensorView& tensor, double scale) {
-  Array array =
-      size_of(tensor.dtype) < sizeof(float) ? Array::float32_of(tensor) : Array::copy_of(tensor);
+  Array array = unscaled_type(tensor.dtype) != tensor.dtype ? Array::float32_of(tensor)
+                                                            : Array::copy_of(tensor);
   if (array.dtype == DType::float64 || array.dtype == DType::complex128) {
     divide<double>(array, scale);
   } else {

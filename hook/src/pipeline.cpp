@@ -1,6 +1,5 @@
 #include "pipeline.hpp"
 
-#include <bit>
 #include <future>
 
 namespace tensortap {
@@ -11,31 +10,16 @@ using Clock = std::chrono::steady_clock;
 /// The writing thread looks for steps this often. Waking it for each would cost a system call.
 constexpr std::chrono::milliseconds tick(100);
 
-size_t chunk_bytes(const ValueHeader& header) {
-  return header.grid.chunk_elements() * size_of(header.dtype);
-}
-
-size_t bytes_of(const StepBatch& batch) {
-  return sizeof(batch) + batch.records.capacity() * sizeof(Record) +
-         batch.shapes.capacity() * sizeof(int64_t);
-}
-
-/// A failure gives no bytes, which the writer records as a gap.
-size_t compress(const Chunk& chunk) {
-  try {
-    return encode_chunk(BufferPool::bytes(chunk.buffer), chunk_bytes(*chunk.header),
-                        size_of(chunk.header->dtype));
-  } catch (const std::exception&) {
-    return 0;
-  }
-}
+/// And this often while the next in line is waiting for a GPU.
+constexpr std::chrono::milliseconds gpu_tick(2);
 
 }  // namespace
 
 Pipeline::Pipeline(std::unique_ptr<Writer> writer, size_t max_bytes)
     : writer_(std::move(writer)),
       max_bytes_(max_bytes),
-      pool_(max_bytes),
+      pool_(max_bytes, false),
+      pinned_pool_(max_bytes, true),
       writing_thread_([this] { write_loop(); }) {}
 
 Pipeline::~Pipeline() {
@@ -50,22 +34,23 @@ Pipeline::~Pipeline() {
 }
 
 void Pipeline::wait_for_room(std::unique_lock<std::mutex>& lock, size_t bytes) {
-  while (!queue_.empty() && pool_.in_use() + batch_bytes_ + bytes > max_bytes_) {
+  while (!queue_.empty() &&
+         pool_.in_use() + pinned_pool_.in_use() + batch_bytes_ + bytes > max_bytes_) {
     writable_.notify_one();
     written_.wait(lock);
   }
 }
 
-Chunk Pipeline::stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor,
-                      int64_t index) {
-  const size_t size = encoded_bound(std::bit_ceil(chunk_bytes(*header)));
+Chunk Pipeline::stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor, int64_t index,
+                      const Number& scale) {
+  const size_t size = Chunk::room(*header, scale);
   {
     std::unique_lock lock(mutex_);
     wait_for_room(lock, size);
   }
-  BufferPool::Buffer buffer = pool_.take(size);
-  fill_chunk(tensor, header->grid, index, BufferPool::bytes(buffer));
-  return {std::move(header), index, std::move(buffer)};
+  Chunk chunk{std::move(header), index, scale, (tensor.on_gpu() ? pinned_pool_ : pool_).take(size)};
+  chunk.fill(tensor);
+  return chunk;
 }
 
 void Pipeline::send(Chunk chunk) {
@@ -79,11 +64,11 @@ void Pipeline::send(Chunk chunk) {
   compressible_.notify_one();
 }
 
-void Pipeline::send(StepBatch batch) {
+void Pipeline::send(PendingStep step) {
   std::unique_lock lock(mutex_);
-  wait_for_room(lock, bytes_of(batch));
-  batch_bytes_ += bytes_of(batch);
-  queue_.emplace_back(std::move(batch));
+  wait_for_room(lock, step.bytes());
+  batch_bytes_ += step.bytes();
+  queue_.emplace_back(std::move(step));
 }
 
 void Pipeline::send(Task task) {
@@ -99,26 +84,30 @@ void Pipeline::run(const Task& task) {
   done.get();
 }
 
-bool Pipeline::front_is_ready() const {
+bool Pipeline::front_is_ready() {
   if (queue_.empty()) return false;
+  if (auto* step = std::get_if<PendingStep>(&queue_.front())) return step->ready();
   const Chunk* chunk = std::get_if<Chunk>(&queue_.front());
-  return chunk == nullptr || chunk->encoded_size;
+  return chunk == nullptr || chunk->encoded;
 }
 
 void Pipeline::write_front(std::unique_lock<std::mutex>& lock) {
-  const Item& item = queue_.front();
-  const auto* batch = std::get_if<StepBatch>(&item);
-  lock.unlock();
-  if (batch != nullptr) {
-    writer_->append(*batch);
-  } else if (const auto* chunk = std::get_if<Chunk>(&item)) {
-    writer_->write_chunk(*chunk->header, chunk->index,
-                         {chunk->buffer.get(), chunk->encoded_size.value_or(0)});
-  } else {
-    std::get<Task>(item)(*writer_);
+  size_t released = 0;
+  {
+    Item item =
+        std::move(queue_.front());  // Its place stays, to show that there is work under way.
+    lock.unlock();
+    if (auto* step = std::get_if<PendingStep>(&item)) {
+      released = step->bytes();
+      step->write(*writer_);
+    } else if (const auto* chunk = std::get_if<Chunk>(&item)) {
+      chunk->write(*writer_);
+    } else {
+      std::get<Task>(item)(*writer_);
+    }
   }
   lock.lock();
-  if (batch != nullptr) batch_bytes_ -= bytes_of(*batch);
+  batch_bytes_ -= released;
   queue_.pop_front();
   written_.notify_one();
 }
@@ -137,7 +126,8 @@ void Pipeline::write_loop() {
       lock.lock();
       next_flush = now + tick;
     } else if (!ready) {
-      writable_.wait_until(lock, next_flush);
+      writable_.wait_until(lock,
+                           queue_.empty() ? next_flush : std::min(next_flush, now + gpu_tick));
     }
   }
 }
@@ -150,10 +140,22 @@ void Pipeline::compress_loop() {
     Chunk* chunk = uncompressed_.front();
     uncompressed_.pop_front();
     lock.unlock();
-    const size_t size = compress(*chunk);
+    const Chunk::Encoded encoded = chunk->encode();
     lock.lock();
-    chunk->encoded_size = size;
+    chunk->encoded = encoded;
     writable_.notify_one();
+  }
+}
+
+HeldChunks::~HeldChunks() {
+  if (chunks.empty() || !chunks.back().fence) return;
+  try {
+    pipeline.send(
+        [dropped = std::make_shared<std::vector<Chunk>>(std::move(chunks))](Writer& /*unused*/) {
+          while (!dropped->back().fence->done()) std::this_thread::sleep_for(gpu_tick);
+        });
+  } catch (const std::exception& error) {
+    warn(error.what());
   }
 }
 

@@ -6,20 +6,10 @@
 #include <thread>
 #include <variant>
 
-#include <tensortap/writer.hpp>
-
-#include "buffer_pool.hpp"
+#include "chunk.hpp"
+#include "pending_step.hpp"
 
 namespace tensortap {
-
-/// A piece of a tensor in staging memory.
-struct Chunk {
-  std::shared_ptr<ValueHeader> header;
-  int64_t index;
-  BufferPool::Buffer buffer;
-  /// Set once the buffer holds the compressed form.
-  std::optional<size_t> encoded_size{};
-};
 
 /// Carries data from the training thread to a Writer, in order. Some threads compress and one
 /// writes. When `max_bytes` are on their way, the caller waits. One thread may call it at a time.
@@ -33,20 +23,21 @@ class Pipeline {
 
   /// Copies one chunk of `tensor` into staging. Chunks that are staged and not yet sent count
   /// against the limit, but pass it if nothing else is left to wait for.
-  Chunk stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor, int64_t index);
+  Chunk stage(std::shared_ptr<ValueHeader> header, const TensorView& tensor, int64_t index,
+              const Number& scale);
 
   using Task = std::function<void(Writer&)>;
   void send(Chunk chunk);
-  void send(StepBatch batch);
+  void send(PendingStep step);
   void send(Task task);
   /// Runs `task` on the writing thread after all that was sent, and waits for it.
   void run(const Task& task);
 
  private:
-  using Item = std::variant<Chunk, StepBatch, Task>;
+  using Item = std::variant<Chunk, PendingStep, Task>;
 
   void wait_for_room(std::unique_lock<std::mutex>& lock, size_t bytes);
-  bool front_is_ready() const;
+  bool front_is_ready();
   void write_front(std::unique_lock<std::mutex>& lock);
   void write_loop();
   void compress_loop();
@@ -54,12 +45,13 @@ class Pipeline {
   std::unique_ptr<Writer> writer_;
   size_t max_bytes_;
   BufferPool pool_;
+  BufferPool pinned_pool_;
 
   std::mutex mutex_;
   std::condition_variable writable_;
   std::condition_variable compressible_;
   std::condition_variable written_;
-  /// A deque leaves its elements in place, so threads work on them without the lock.
+  /// A deque leaves its elements in place, so chunks are compressed without the lock.
   std::deque<Item> queue_;
   std::deque<Chunk*> uncompressed_;
   size_t batch_bytes_ = 0;
@@ -67,6 +59,18 @@ class Pipeline {
 
   std::vector<std::thread> compressors_;
   std::thread writing_thread_;
+};
+
+/// Staged chunks that may yet be dropped. A GPU may still be writing to them then, so they go
+/// through the pipeline to be freed.
+struct HeldChunks {
+  explicit HeldChunks(Pipeline& owner) : pipeline(owner) {}
+  ~HeldChunks();
+  HeldChunks(const HeldChunks&) = delete;
+  HeldChunks& operator=(const HeldChunks&) = delete;
+
+  Pipeline& pipeline;
+  std::vector<Chunk> chunks;
 };
 
 }  // namespace tensortap

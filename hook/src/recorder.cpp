@@ -1,5 +1,6 @@
 #include "recorder.hpp"
 
+#include <bit>
 #include <utility>
 
 #include "loss_scale.hpp"
@@ -17,12 +18,32 @@ StatsOptions options_for(const Request& request) {
               (request.statistics & (set_of(Statistic::prod) | set_of(Statistic::abs_prod))) != 0};
 }
 
+/// Starts the statistics of every tensor that is on a GPU.
+std::vector<std::optional<PendingStats>> launch_for(std::span<const Capture> captures) {
+  const auto view = [&](size_t row) -> const TensorView& { return captures[row].tensor.view; };
+  std::vector<std::optional<PendingStats>> pending(captures.size());
+  for (size_t first = 0; first < captures.size(); ++first) {
+    if (!view(first).on_gpu() || pending[first]) continue;
+    std::vector<size_t> rows;
+    std::vector<TensorView> views;
+    std::vector<StatsOptions> options;
+    for (size_t row = first; row < captures.size(); ++row) {
+      if (!share_a_stream(view(first), view(row))) continue;
+      rows.push_back(row);
+      views.push_back(view(row));
+      options.push_back(options_for(captures[row].request));
+    }
+    std::vector<PendingStats> launched = launch_stats(views, options);
+    for (size_t i = 0; i < rows.size(); ++i) pending[rows[i]] = std::move(launched[i]);
+  }
+  return pending;
+}
+
 }  // namespace
 
-Recorder::Recorder(CapturePlan plan, Pipeline* pipeline)
-    : plan_(std::move(plan)), pipeline_(pipeline) {
-  if (pipeline_ == nullptr) return;
-  pipeline_->send([saved = plan_.saved()](Writer& writer) {
+void Recorder::write_to(Pipeline& pipeline) {
+  pipeline_ = &pipeline;
+  pipeline.send([saved = plan_.saved()](Writer& writer) {
     for (const Collection& collection : saved) writer.describe(collection);
   });
 }
@@ -41,91 +62,154 @@ TensorId Recorder::declare(TensorInfo info) {
   for (const std::string& collection : info.collections) {
     if (std::ranges::count(slot.info.collections, collection) > 0) continue;
     slot.info.collections.push_back(collection);
-    if (slot.number) define(slot, *slot.number);
+    slot.defined = false;
   }
   return known->second;
 }
 
-void Recorder::define(const Slot& slot, uint32_t number) {
+void Recorder::define(TensorId id) {
   if (pipeline_ == nullptr) return;
-  pipeline_->send([number, info = slot.info](Writer& writer) { writer.define(number, info); });
+  slot(id).defined = true;
+  pipeline_->send(
+      [id, info = info(id)](Writer& writer) { writer.define(static_cast<uint32_t>(id), info); });
 }
 
-Request Recorder::request(TensorId id) const {
+Request Recorder::request(TensorId id, bool sharded) const {
   const Slot& slot = slots_.at(static_cast<size_t>(id));
-  return plan_.request(slot.membership, slot.info.role);
+  return plan_.request(slot.membership, slot.info.role, sharded);
 }
 
 void Recorder::begin(const Step& step) {
   step_ = step;
   order_ = 0;
+  overflows_.clear();
   plan_.move_to(step.mode, step.mode_step());
   if (!plan_.due_roles().has(Role::gradient)) unclaimed_.clear();
 }
 
-void Recorder::add(TensorId id, const TensorView& tensor, Request request, double scale,
-                   Record extra) {
-  request.whole |= number_roles.has(info(id).role) && tensor.count() == 1;
-  if (request.whole && scale != 1)
-    return add(id, unscaled(tensor, scale).view(), request, 1, extra);
-  Entry entry{id, extra};
-  Record& record = entry.record;
-  record.stats = compute_stats(tensor, options_for(request));
-  if (scale != 1) record.stats.scale(1 / scale);
-  record.dtype = tensor.dtype;
-  record.requested = request.statistics;
-  record.whole = request.whole ? 1 : 0;
-  identify(entry);
-  if (request.whole && record.is_inline()) {
-    copy_elements(tensor, 0, record.stats.count, &record.element);
-  } else if (request.whole && pipeline_ != nullptr) {
-    stage(entry, tensor);
-  }
-  store(std::move(entry), tensor.shape);
+void Recorder::add(std::span<const Capture> captures) {
+  const std::vector<std::optional<PendingStats>> pending = launch_for(captures);
+  for (size_t row = 0; row < captures.size(); ++row) add_one(captures[row], pending[row]);
 }
 
-void Recorder::add_sparse(TensorId id, const TensorView& values, const TensorView& indices,
-                          std::span<const int64_t> shape, double scale) {
-  const Request wanted = request(id);
-  const TensorView whole{values.data, values.dtype, shape};
+void Recorder::add_one(const Capture& capture, const std::optional<PendingStats>& pending) {
+  const auto& [id, tensor, frozen, shard] = capture.tensor;
+  const bool whole =
+      capture.request.whole || (number_roles.has(info(id).role) && tensor.count() == 1);
+  Entry entry{
+      id,
+      {.requested = capture.request.statistics,
+       .dtype = tensor.dtype,
+       .rank = static_cast<uint8_t>(tensor.shape.size()),
+       .whole = static_cast<uint8_t>(whole),
+       .flags = static_cast<uint8_t>((frozen ? Record::frozen : 0) | (shard ? Record::sharded : 0)),
+       .timestamp = capture.timestamp,
+       .stats =
+           pending ? Stats{tensor.count()} : compute_stats(tensor, options_for(capture.request))}};
+  Record& record = entry.record;
+  const bool is_inline = whole && record.is_inline();
+  if (is_inline && !pending) copy_elements(tensor, 0, record.stats.count, &record.element);
+  const auto finish = [pending, is_inline, scale = capture.scale](Record& late) {
+    if (pending) late.stats = pending->get();
+    if (pending && is_inline) late.element = pending->first_element();
+    unscale(late, scale.get());
+    return true;
+  };
+  if (pending || !capture.scale.known()) {
+    entry.finish = finish;
+    entry.fence = pending ? pending->fence() : capture.scale.fence();
+  } else {
+    finish(record);
+  }
+
+  Shape sizes;
+  if (shard) {
+    for (const auto& list : {tensor.shape, shard->whole_shape, shard->offset})
+      sizes.insert(sizes.end(), list.begin(), list.end());
+    if (sizes.size() != record.sizes()) throw Error("a shard and its place differ in rank");
+  }
+  identify(entry);
+  if (whole && !is_inline && pipeline_ != nullptr) stage(entry, capture);
+  store(std::move(entry), shard ? sizes : tensor.shape);
+}
+
+void Recorder::add_sparse(const Capture& values, const TensorView& indices,
+                          std::span<const int64_t> shape) {
+  const std::array<Capture, 2> both{values, {{values.tensor.id, indices}, {}}};
+  const std::vector<std::optional<PendingStats>> pending = launch_for(both);
+  std::array<Stats, 2> known;
+  for (size_t i = 0; i < both.size(); ++i) {
+    if (!pending[i])
+      known.at(i) = compute_stats(both.at(i).tensor.view, options_for(both.at(i).request));
+  }
+  Entry entry{values.tensor.id,
+              {.requested = values.request.statistics,
+               .dtype = values.tensor.view.dtype,
+               .rank = static_cast<uint8_t>(shape.size())}};
+  entry.finish = [pending, known, count = TensorView{.shape = shape}.count(),
+                  scale = values.scale](Record& record) {
+    const auto stats = [&](size_t i) {
+      const std::optional<PendingStats>& late = pending[i];
+      return late ? late->get() : known.at(i);
+    };
+    record.stats = sparse_stats(stats(0), stats(1), count);
+    unscale(record, scale.get());
+    return true;
+  };
+  if (const std::optional<PendingStats>& last = pending[1]) entry.fence = last->fence();
+  identify(entry);
+  store(std::move(entry), shape);
+}
+
+void Recorder::add_number(TensorId id, const Number& number, std::span<const int64_t> shape,
+                          double timestamp, bool unless_zero) {
   Entry entry{id,
-              {.requested = wanted.statistics,
-               .dtype = values.dtype,
-               .stats = compute_sparse_stats(values, indices, whole.count(), options_for(wanted))}};
-  if (scale != 1) entry.record.stats.scale(1 / scale);
+              {.dtype = DType::float64,
+               .rank = static_cast<uint8_t>(shape.size()),
+               .whole = 1,
+               .timestamp = timestamp}};
+  entry.finish = [number, unless_zero](Record& record) {
+    const double value = number.get();
+    record.stats = compute_stats({&value, DType::float64});
+    record.element = std::bit_cast<uint64_t>(value);
+    return !unless_zero || value != 0;
+  };
+  entry.fence = number.fence();
   identify(entry);
   store(std::move(entry), shape);
 }
 
 void Recorder::identify(Entry& entry) {
   Slot& own = slot(entry.id);
-  if (!own.number) define(own, own.number.emplace(numbered_++));
+  if (!own.defined) define(entry.id);
   if (std::exchange(own.step, step_.global_step()) != step_.global_step()) own.parts = 0;
-  entry.record.tensor = *own.number;
+  entry.record.tensor = static_cast<uint32_t>(entry.id);
   entry.record.part = replaced_roles.has(own.info.role) ? 0 : own.parts;
-  if (entry.record.part < own.parts) entries_.at(own.row).held.clear();
+  if (entry.record.part < own.parts) entries_.at(own.row).held.reset();
 }
 
-void Recorder::stage(Entry& entry, const TensorView& tensor) {
+void Recorder::stage(Entry& entry, const Capture& capture) {
+  const TensorView& tensor = capture.tensor.view;
   const auto header = std::make_shared<ValueHeader>(
       ValueHeader{step_.global_step(), entry.record.tensor, entry.record.part, tensor.dtype,
                   ChunkGrid(tensor.shape, size_of(tensor.dtype))});
+  if (replaced_roles.has(info(entry.id).role))
+    entry.held = std::make_unique<HeldChunks>(*pipeline_);
   for (int64_t index = 0; index < header->grid.chunks(); ++index) {
-    Chunk chunk = pipeline_->stage(header, tensor, index);
-    if (replaced_roles.has(info(entry.id).role)) {
-      entry.held.push_back(std::move(chunk));
+    Chunk chunk = pipeline_->stage(header, tensor, index, capture.scale);
+    if (entry.held) {
+      entry.held->chunks.push_back(std::move(chunk));
     } else {
       pipeline_->send(std::move(chunk));
     }
   }
 }
 
-void Recorder::store(Entry entry, std::span<const int64_t> shape) {
+void Recorder::store(Entry entry, std::span<const int64_t> sizes) {
   Slot& own = slot(entry.id);
   entry.record.order = order_++;
-  entry.record.rank = static_cast<uint8_t>(shape.size());
   entry.record.shape = static_cast<uint32_t>(shapes_.size());
-  shapes_.insert(shapes_.end(), shape.begin(), shape.end());
+  shapes_.insert(shapes_.end(), sizes.begin(), sizes.end());
   if (entry.record.part == own.parts) {
     ++own.parts;
     own.row = entries_.size();
@@ -144,14 +228,15 @@ std::vector<TensorId> Recorder::claim_gradients(const std::vector<TensorId>& gra
       continue;
     }
     own.parts = 0;
-    const auto sizes = std::span(shapes_).subspan(entry.record.shape, entry.record.rank);
+    const auto sizes = std::span(shapes_).subspan(entry.record.shape, entry.record.sizes());
     const TensorId id = entry.id;
     unclaimed_.insert_or_assign(id, std::pair(std::move(entry), Shape(sizes.begin(), sizes.end())));
   }
   std::vector<TensorId> missing;
   for (const TensorId id : gradients) {
     auto left = unclaimed_.extract(id);
-    const Request wanted = request(id);
+    const bool sharded = left.empty() || left.mapped().first.record.is(Record::sharded);
+    const Request wanted = request(id, sharded);
     if (!wanted.due || (slot(id).step == step_.global_step() && slot(id).parts > 0)) continue;
     if (left.empty() || (left.mapped().first.record.whole != 0) != wanted.whole) {
       missing.push_back(id);
@@ -159,7 +244,7 @@ std::vector<TensorId> Recorder::claim_gradients(const std::vector<TensorId>& gra
     }
     auto& [entry, shape] = left.mapped();
     identify(entry);
-    if (!entry.held.empty()) entry.held[0].header->global_step = step_.global_step();
+    if (entry.held) entry.held->chunks[0].header->global_step = step_.global_step();
     store(std::move(entry), shape);
   }
   return missing;
@@ -171,17 +256,23 @@ void Recorder::finish() {
   pipeline_ = nullptr;
 }
 
-void Recorder::send() {
-  if (entries_.empty()) return;
-  StepBatch batch{step_, {}, shapes_};
-  batch.records.reserve(entries_.size());
+void Recorder::send(bool even_empty) {
+  if (entries_.empty() && !even_empty) return;
+  PendingStep step{{step_, {}, shapes_}, {}, std::exchange(overflows_, {})};
+  step.batch.records.reserve(entries_.size());
   for (Entry& entry : entries_) {
-    batch.records.push_back(entry.record);
-    for (Chunk& chunk : entry.held) pipeline_->send(std::move(chunk));
+    if (entry.finish) step.late.push_back({step.batch.records.size(), std::move(entry.finish)});
+    if (entry.fence) step.fences.push_back(std::move(entry.fence));
+    step.batch.records.push_back(entry.record);
+    if (!entry.held) continue;
+    for (Chunk& chunk : std::exchange(entry.held->chunks, {})) pipeline_->send(std::move(chunk));
+  }
+  for (const Number& found : step.overflows) {
+    if (found.fence()) step.fences.push_back(found.fence());
   }
   entries_.clear();
   shapes_.clear();
-  if (pipeline_ != nullptr) pipeline_->send(std::move(batch));
+  if (pipeline_ != nullptr) pipeline_->send(std::move(step));
 }
 
 }  // namespace tensortap

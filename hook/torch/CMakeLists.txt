@@ -9,3 +9,7 @@ set_target_properties(tensortap_torch PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATC
 target_compile_definitions(tensortap_torch PRIVATE NDEBUG)
 
 install(EXPORT tensortap-torch NAMESPACE tensortap:: DESTINATION ${tensortap_package_dir})
+
+if(TARGET c10_cuda)
+  target_link_libraries(tensortap_torch PRIVATE c10_cuda)
+endif()

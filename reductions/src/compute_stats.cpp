@@ -11,7 +11,7 @@
 #include <future>
 #include <numeric>
 
-#include <tensortap/stats.hpp>
+#include <tensortap/gpu.hpp>
 
 #include "checksum.hpp"
 #include "kernels.hpp"
@@ -77,6 +77,7 @@ Stats task_stats(const TensorView& tensor, int64_t task, bool with_product) {
 }  // namespace
 
 Stats compute_stats(const TensorView& tensor, StatsOptions options) {
+  if (tensor.on_gpu()) return launch_stats({&tensor, 1}, {&options, 1})[0].get();
   tensor.check();
   const int64_t tasks = (tensor.count() + task_elements - 1) / task_elements;
   Stats stats;
@@ -105,16 +106,14 @@ Stats compute_stats(const TensorView& tensor, StatsOptions options) {
   return stats;
 }
 
-Stats compute_sparse_stats(const TensorView& values, const TensorView& indices, int64_t count,
-                           StatsOptions options) {
-  Stats stats = compute_stats(values, options);
-  const uint64_t checksum = scramble(stats.checksum) + compute_stats(indices).checksum;
+Stats sparse_stats(const Stats& values, const Stats& indices, int64_t count) {
+  Stats stats = values;
   if (const int64_t zeros = count - stats.count; zeros > 0) {
     Stats implicit{.count = zeros, .zero_count = zeros, .min = 0, .max = 0, .abs_min = 0};
-    if (options.product) implicit.prod = 0;
+    implicit.prod = 0 * values.prod;
     stats.merge(implicit);
   }
-  stats.checksum = checksum;
+  stats.checksum = scramble(values.checksum) + indices.checksum;
   return stats;
 }
 

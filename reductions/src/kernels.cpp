@@ -414,42 +414,7 @@ void convert_from(const std::byte* HWY_RESTRICT data, size_t count, Out* HWY_RES
 
 template <typename Out>
 void convert(DType dtype, const std::byte* data, size_t count, Out* out) {
-  switch (dtype) {
-    case DType::float64:
-      return convert_from<Native<double>>(data, count, out);
-    case DType::float32:
-      return convert_from<Float32>(data, count, out);
-    case DType::float16:
-      return convert_from<Float16>(data, count, out);
-    case DType::bfloat16:
-      return convert_from<BFloat16>(data, count, out);
-    case DType::float8_e4m3fn:
-      return convert_from<Float8E4M3>(data, count, out);
-    case DType::float8_e5m2:
-      return convert_from<Float8E5M2>(data, count, out);
-    case DType::int8:
-      return convert_from<Native<int8_t>>(data, count, out);
-    case DType::int16:
-      return convert_from<Native<int16_t>>(data, count, out);
-    case DType::int32:
-      return convert_from<Native<int32_t>>(data, count, out);
-    case DType::int64:
-      return convert_from<Native<int64_t>>(data, count, out);
-    case DType::uint8:
-      return convert_from<Native<uint8_t>>(data, count, out);
-    case DType::uint16:
-      return convert_from<Native<uint16_t>>(data, count, out);
-    case DType::uint32:
-      return convert_from<Native<uint32_t>>(data, count, out);
-    case DType::uint64:
-      return convert_from<Native<uint64_t>>(data, count, out);
-    case DType::boolean:
-      return convert_from<Boolean>(data, count, out);
-    case DType::complex64:
-      return convert_from<Complex<float>>(data, count, out);
-    case DType::complex128:
-      return convert_from<Complex<double>>(data, count, out);
-  }
+  visit_format(dtype, [&]<typename Format>(Format) { convert_from<Format>(data, count, out); });
 }
 
 /// `bounds`, if given, already holds the counts and extremes.

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include <tensortap/error.hpp>
+#include <tensortap/gpu.hpp>
 
 #include "kernels.hpp"
 
@@ -26,9 +27,6 @@ bool TensorView::contiguous() const {
 }
 
 void TensorView::check() const {
-  if (device.type != Device::Type::cpu) {
-    throw Error("the tensor is on a CUDA device; copy it to the host first");
-  }
   if (shape.size() > max_rank) {
     throw Error(fmt::format("a tensor may have {} dimensions, not {}", max_rank, shape.size()));
   }
@@ -61,7 +59,14 @@ Array Array::copy_of(const TensorView& tensor) {
   Array array{tensor.dtype,
               {tensor.shape.begin(), tensor.shape.end()},
               std::vector<std::byte>(tensor.count() * size_of(tensor.dtype))};
-  copy_elements(tensor, 0, tensor.count(), array.bytes.data());
+  if (!tensor.on_gpu() || array.bytes.empty()) {
+    copy_elements(tensor, 0, tensor.count(), array.bytes.data());
+    return array;
+  }
+  const std::unique_ptr<std::byte, decltype(&free_pinned)> pinned(
+      allocate_pinned(array.bytes.size()), free_pinned);
+  launch_copy(tensor, 0, tensor.count(), pinned.get())->wait();
+  std::copy_n(pinned.get(), array.bytes.size(), array.bytes.begin());
   return array;
 }
 

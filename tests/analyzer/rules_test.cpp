@@ -63,8 +63,9 @@ class Rules : public InTemporaryDirectory {
       if (script.updates) hook.observe(Update::applied);
       for (const TensorInfo& info : order) {
         if (script[info].empty()) continue;
-        hook.record(hook.declare(info), floats(script[info]).view(),
-                    script.frozen && info.name == w1.name);
+        const Array array = floats(script[info]);
+        hook.record(std::array{
+            Handover{hook.declare(info), array.view(), script.frozen && info.name == w1.name}});
       }
     }
   }

@@ -200,7 +200,7 @@ TEST_F(HookTest, GradientsAreDividedByTheLossScaleDeclaredOrNot) {
        {std::pair{100.0F, 1.0F}, {65536.0F / 3, 65536.0F}, {8, 8}, {8, 5}}) {
     const auto step = hook.step(Mode::train);
     if (scale == 5) hook.set_loss_scale(5);
-    hook.observe_loss_gradient(reaching);
+    hook.observe_loss_gradient(floats({reaching}).view());
     record(hook, "g", Role::gradient, floats({scale, 2 * scale}));
     record(hook, "w", Role::weight, floats({7, 7}));
   }

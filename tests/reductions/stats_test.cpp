@@ -6,6 +6,7 @@
 #include <functional>
 #include <set>
 
+#include "emulated_gpu.hpp"
 #include "reference.hpp"
 #include "support.hpp"
 
@@ -31,18 +32,29 @@ void expect_statistics(const Stats& stats, const std::vector<Real>& values) {
   }
 }
 
-void expect_right(const Array& array) {
+constexpr int64_t emulated_gpu = 0;
+
+/// The statistics from whichever target is being tested.
+Stats stats_on(int64_t target, const TensorView& tensor) {
+  return compute_stats(target == emulated_gpu ? on_gpu(tensor) : tensor);
+}
+
+void expect_right_on(int64_t target, const Array& array) {
   SCOPED_TRACE(testing::Message() << to_string(array.dtype) << " x " << array.view().count());
-  const Stats stats = compute_stats(array.view());
+  const Stats stats = stats_on(target, array.view());
   expect_statistics(stats, reference::elements(array));
   EXPECT_EQ(stats.checksum, reference::checksum(array.bytes));
 }
 
-/// Runs once for each instruction set that both the build and the machine have.
+/// Runs once for each instruction set that both the build and the machine have, and once for the
+/// GPU kernel's arithmetic.
 class EveryTarget : public testing::TestWithParam<int64_t> {
  protected:
   EveryTarget() { hwy::SetSupportedTargetsForTest(GetParam()); }
   ~EveryTarget() override { hwy::SetSupportedTargetsForTest(0); }
+
+  static void expect_right(const Array& array) { expect_right_on(GetParam(), array); }
+  static Stats stats_of(const TensorView& tensor) { return stats_on(GetParam(), tensor); }
 
   /// Checks values from `draw` as float64, float32, bfloat16 and complex64, at several sizes.
   static void check(const std::function<double()>& draw) {
@@ -89,7 +101,7 @@ TEST_P(EveryTarget, EveryBitPatternOfTheNarrowFloatsIsReadExactly) {
       const auto expected =
           static_cast<double>(reference::element(dtype, reinterpret_cast<std::byte*>(&bits)));
       const TensorView view{&bits, dtype};
-      ASSERT_THAT(compute_stats(view).get(Statistic::sum), testing::NanSensitiveDoubleEq(expected));
+      ASSERT_THAT(stats_of(view).get(Statistic::sum), testing::NanSensitiveDoubleEq(expected));
       ASSERT_THAT(to_doubles(view)[0], testing::NanSensitiveDoubleEq(expected));
     }
   }
@@ -112,7 +124,7 @@ TEST_P(EveryTarget, HugeAndTinyValues) {
     expect_right(array_of<double>(DType::float64, {scale, -3 * scale, 2 * scale}));
   }
   const Array huge = array_of<double>(DType::float64, {3e300, -4e300});
-  EXPECT_DOUBLE_EQ(compute_stats(huge.view()).get(Statistic::l2), 5e300);
+  EXPECT_DOUBLE_EQ(stats_of(huge.view()).get(Statistic::l2), 5e300);
 }
 
 TEST_P(EveryTarget, SpreadFarBelowTheMean) {
@@ -134,7 +146,7 @@ TEST_P(EveryTarget, ConstantsHaveNoSpread) {
   for (const float value : {0.0F, -0.0F, 0.1F, -7e20F}) {
     const Array array = floats(std::vector(100003, value));
     expect_right(array);
-    EXPECT_EQ(compute_stats(array.view()).get(Statistic::std), 0);
+    EXPECT_EQ(stats_of(array.view()).get(Statistic::std), 0);
   }
 }
 
@@ -150,7 +162,7 @@ TEST_P(EveryTarget, OneNanIsFoundAtAnyPosition) {
   for (size_t at = 0; at < 300; ++at) {
     std::vector<float> values(300, 2);
     values[at] = NAN;
-    const Stats stats = compute_stats(floats(values).view());
+    const Stats stats = stats_of(floats(values).view());
     ASSERT_EQ(stats.nan_count, 1);
     ASSERT_EQ(stats.finite(Statistic::sum), 598);
   }
@@ -160,9 +172,10 @@ TEST_P(EveryTarget, DataNeedNotBeAlignedToAVector) {
   const Array array = random_bits(DType::bfloat16, {5000}, random);
   const Shape shape{4001};
   const TensorView shifted{array.bytes.data() + 6, array.dtype, shape};
-  EXPECT_EQ(compute_stats(shifted).checksum, reference::checksum(Array::copy_of(shifted).bytes));
+  EXPECT_EQ(stats_of(shifted).checksum, reference::checksum(Array::copy_of(shifted).bytes));
 }
 
+INSTANTIATE_TEST_SUITE_P(Gpu, EveryTarget, testing::Values(emulated_gpu));
 INSTANTIATE_TEST_SUITE_P(Stats, EveryTarget, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
                          [](const auto& test) { return hwy::TargetName(test.param); });
 
@@ -224,9 +237,10 @@ TEST(Stats, ASparseTensorCountsItsImplicitZeros) {
   const Array values = floats({3, 5});
   const Array here = array_of<int64_t>(DType::int64, {1, 4});
   const Array there = array_of<int64_t>(DType::int64, {1, 3});
-  const Stats stats = compute_sparse_stats(values.view(), here.view(), 6);
+  const Stats stats = sparse_stats(compute_stats(values.view()), compute_stats(here.view()), 6);
   expect_statistics(stats, {0, 3, 0, 0, 5, 0});
-  EXPECT_NE(stats.checksum, compute_sparse_stats(values.view(), there.view(), 6).checksum);
+  EXPECT_NE(stats.checksum,
+            sparse_stats(compute_stats(values.view()), compute_stats(there.view()), 6).checksum);
 }
 
 TEST(Checksum, TellsApartEveryPlacementOfTwoOnes) {

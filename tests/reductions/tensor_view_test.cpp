@@ -53,8 +53,6 @@ TEST(TensorView, AMalformedOneIsRefusedByName) {
               fails_with("negative"));
   EXPECT_THAT([&] { TensorView({&value, DType::float32, deep}).check(); }, fails_with("not 33"));
   EXPECT_THAT([&] { TensorView().check(); }, fails_with("no data"));
-  const TensorView on_gpu{.data = &value, .device = {Device::Type::cuda}};
-  EXPECT_THAT([&] { on_gpu.check(); }, fails_with("CUDA"));
 }
 
 TEST(Printable, SpellsOutControlsAndKeepsLetters) {

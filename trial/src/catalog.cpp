@@ -3,6 +3,8 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <ctime>
+
 #include <tensortap/trial_errors.hpp>
 #include <tensortap/writer.hpp>
 
@@ -72,7 +74,10 @@ void check_name(const std::string& name) {
 
 namespace catalog_line {
 
-std::string header() { return line("tensortap", {{"version", format_version}}); }
+std::string header(int writers) {
+  return line("tensortap", {{"version", format_version}}) +
+         line("start", {{"writers", writers}, {"time", std::time(nullptr)}});
+}
 
 std::string tensor(uint32_t number, const TensorInfo& info) {
   return line("tensor", {{"number", number},
@@ -143,6 +148,9 @@ void Catalog::read_line(std::string_view line) {
                        parse_mode(body.at("mode").get<std::string>()),
                        {body.at("counters").get<decltype(StepCounters::by_mode)>()},
                        body.at("last_step")});
+    } else if (kind == "start") {
+      writers = body.at("writers");
+      started = body.at("time");
     } else if (kind == "rewind") {
       hides_from = body.at("global_step");
     } else if (kind == "closed") {

@@ -12,7 +12,7 @@ namespace tensortap {
 /// Each function gives one line.
 namespace catalog_line {
 
-std::string header();
+std::string header(int writers);
 /// A later line for the same number replaces the earlier.
 std::string tensor(uint32_t number, const TensorInfo& info);
 std::string collection(const Collection& collection);
@@ -30,6 +30,9 @@ class Catalog {
   /// UnsupportedFormat for a newer format, and another std::exception for a malformed line.
   void read(std::string_view text);
 
+  /// How many ranked workers were expected, and the Unix time at which the attempt began.
+  int64_t writers = 1;
+  int64_t started = 0;
   std::vector<TensorInfo> tensors;
   /// The numbers of the tensors that were defined since the caller last cleared this.
   std::vector<uint32_t> changed_tensors;

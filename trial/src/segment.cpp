@@ -119,13 +119,14 @@ void Segment::follow_journal(Catalog& catalog) {
 void Segment::check(const Record& record) const {
   if (record.tensor >= tensor_count_ || record.step >= tables_.steps.size() ||
       static_cast<int>(record.dtype) >= dtype_count || record.rank > max_rank ||
-      size_t{record.shape} + record.rank > tables_.shapes.size()) {
+      record.shape + record.sizes() > tables_.shapes.size()) {
     throw Error("a record is malformed");
   }
 }
 
-Shape Segment::shape(const Record& record) const {
-  const auto sizes = std::span(tables_.shapes).subspan(record.shape, record.rank);
+Shape Segment::shape(const Record& record, size_t list) const {
+  const auto sizes =
+      std::span(tables_.shapes).subspan(record.shape + list * record.rank, record.rank);
   return {sizes.begin(), sizes.end()};
 }
 

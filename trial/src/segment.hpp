@@ -25,7 +25,8 @@ class Segment {
 
   bool sealed() const { return sealed_; }
   const std::vector<Step>& steps() const { return tables_.steps; }
-  Shape shape(const Record& record) const;
+  /// The record's own shape or, for a shard, the `list` that follows it.
+  Shape shape(const Record& record, size_t list = 0) const;
 
   /// One tensor's records, by step and part. Valid until `refresh` or `forget`.
   std::span<const Record> records(uint32_t tensor);

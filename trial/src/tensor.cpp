@@ -1,81 +1,11 @@
 #include <fmt/format.h>
 
-#include <bit>
-#include <cstring>
-
 #include <tensortap/trial.hpp>
 
-#include "layout.hpp"
-#include "trial_data.hpp"
+#include "pieces.hpp"
 
 namespace tensortap {
 namespace {
-
-/// One tensor's records at one step.
-struct Parts {
-  Stretch stretch;
-  std::span<const Record> records;
-  /// "'name' at step 3", for errors.
-  std::function<std::string()> label;
-
-  void pick(std::optional<size_t> part) {
-    if (!part) return;
-    if (*part >= records.size()) {
-      throw TensorUnavailableForStep(
-          fmt::format("{} has {} part(s), so there is no part {}", label(), records.size(), *part));
-    }
-    records = records.subspan(*part, 1);
-  }
-
-  Shape stacked_shape() const {
-    Shape shape = stretch.segment->shape(records[0]);
-    if (records[0].is(Record::reported)) {
-      if (shape.empty())
-        throw TensorUnavailableForStep(label() + " was imported without its shape");
-      return shape;
-    }
-    for (const Record& record : records.subspan(1)) {
-      if (record.dtype != records[0].dtype || stretch.segment->shape(record) != shape) {
-        throw TensorUnavailableForStep(fmt::format(
-            "{} has {} parts that differ in shape or type; pick one with part=", label(),
-            records.size()));
-      }
-    }
-    if (records.size() > 1) shape.insert(shape.begin(), static_cast<int64_t>(records.size()));
-    return shape;
-  }
-};
-
-Parts find_parts(const TrialData& data, uint32_t tensor, int64_t step, Mode mode,
-                 const std::string& worker) {
-  const auto label = [&data, tensor, step, mode] {
-    return fmt::format("'{}' at {}", data.tensors.infos[tensor].name, describe_step(step, mode));
-  };
-  for (const Place& place : data.find(step, mode, worker)) {
-    const std::span<const Record> records = place.worker->records(place.stretch, tensor);
-    if (!records.empty()) return {place.stretch, records, label};
-  }
-  data.select_intact(worker);
-  throw TensorUnavailableForStep(label() + " was not saved");
-}
-
-Sample sample_of(const Segment& segment, std::span<const Record> parts) {
-  const Record merged = merge_parts(parts);
-  Sample sample{segment.steps()[merged.step],
-                merged.stats,
-                merged.dtype,
-                segment.shape(merged),
-                parts.size(),
-                merged.whole != 0,
-                merged.requested};
-  if (!merged.is(Record::reported)) return sample;
-  sample.parts = 1;
-  for (const Record& part : parts) {
-    const int number = std::min(std::countr_zero(part.requested), statistic_count - 1);
-    sample.reported[static_cast<Statistic>(number)] = std::bit_cast<double>(part.element);
-  }
-  return sample;
-}
 
 double statistic_of(const Sample& sample, Statistic statistic, const std::string& name) {
   if (const auto found = sample.reported.find(statistic); found != sample.reported.end())
@@ -89,34 +19,6 @@ double statistic_of(const Sample& sample, Statistic statistic, const std::string
   return sample.stats.get(statistic);
 }
 
-/// Appends the elements of one record to `out`.
-void read_elements(TrialData& data, const Stretch& stretch, const std::string& name,
-                   const Record& record, std::vector<std::byte>& out) {
-  const size_t width = size_of(record.dtype);
-  const Shape shape = stretch.segment->shape(record);
-  const auto grow = [&](int64_t count) {
-    out.resize(out.size() + count * width);
-    return std::span(out).last(count * width);
-  };
-  if (record.is_inline()) {
-    const bool empty = std::ranges::count(shape, 0) > 0;
-    if (empty != (record.stats.count == 0) || (!empty && shape != Shape(shape.size(), 1))) {
-      throw DamagedTrial(
-          fmt::format("{} is damaged: a shape is malformed", stretch.attempt->folder.string()));
-    }
-    if (!empty) std::memcpy(grow(1).data(), &record.element, width);
-    return;
-  }
-  const std::filesystem::path path = layout::values.at(stretch.attempt->folder, record.value_file);
-  reading(path, [&] {
-    const std::string inside = layout::dataset(stretch.steps()[0].global_step(), name, record.part);
-    const hdf5::Dataset dataset(data.files.open(path), inside, width);
-    if (dataset.shape() != (shape.empty() ? Shape{1} : shape))
-      throw Error("a dataset has the wrong shape");
-    dataset.read(0, grow(dataset.count()));
-  });
-}
-
 }  // namespace
 
 const TensorInfo& Tensor::info() const { return data_->tensors.infos[number_]; }
@@ -127,7 +29,7 @@ std::vector<int64_t> Tensor::steps(Mode mode, bool show_incomplete_steps) const 
     for (const Stretch& stretch : worker->stretches()) {
       for (const Record& record : worker->records(stretch, number_)) {
         const Step& step = stretch.segment->steps()[record.step];
-        if (step.in(mode) && (step.complete != 0 || show_incomplete_steps))
+        if (step.in(mode) && (show_incomplete_steps || data_->complete(*worker, step)))
           steps.push_back(step.counters[mode]);
       }
     }
@@ -154,28 +56,20 @@ std::vector<std::string> Tensor::workers(int64_t step, Mode mode) const {
 
 Array Tensor::value(int64_t step, Mode mode, const std::string& worker,
                     std::optional<size_t> part) const {
-  Parts parts = find_parts(*data_, number_, step, mode, worker);
-  parts.pick(part);
-  if (merge_parts(parts.records).whole == 0) {
-    throw TensorUnavailableForStep(
-        parts.label() + " has statistics but no elements; use reduction_value, or save it whole");
-  }
-  Array array{parts.records[0].dtype, parts.stacked_shape(), {}};
-  for (const Record& record : parts.records)
-    read_elements(*data_, parts.stretch, info().name, record, array.bytes);
-  return array;
+  Pieces pieces(*data_, number_, step, mode, worker);
+  pieces.pick(part);
+  return pieces.value();
 }
 
 Shape Tensor::shape(int64_t step, Mode mode, const std::string& worker,
                     std::optional<size_t> part) const {
-  Parts parts = find_parts(*data_, number_, step, mode, worker);
-  parts.pick(part);
-  return parts.stacked_shape();
+  Pieces pieces(*data_, number_, step, mode, worker);
+  pieces.pick(part);
+  return pieces.shape();
 }
 
 Sample Tensor::sample(int64_t step, Mode mode, const std::string& worker) const {
-  const Parts parts = find_parts(*data_, number_, step, mode, worker);
-  return sample_of(*parts.stretch.segment, parts.records);
+  return Pieces(*data_, number_, step, mode, worker).sample();
 }
 
 double Tensor::reduction_value(int64_t step, Statistic statistic, Mode mode,
@@ -204,26 +98,32 @@ std::map<Statistic, double> Tensor::reduction_values(int64_t step, Mode mode,
 }
 
 std::vector<double> Tensor::timestamps(int64_t step, Mode mode, const std::string& worker) const {
-  const Parts parts = find_parts(*data_, number_, step, mode, worker);
+  const Piece piece = Pieces(*data_, number_, step, mode, worker).first();
   std::vector<double> times;
-  for (const Record& record : parts.records) {
-    times.push_back(record.timestamp != 0 ? record.timestamp : parts.stretch.steps()[0].start_time);
+  times.reserve(piece.parts.size());
+  for (const Record& record : piece.parts) {
+    times.push_back(record.timestamp != 0 ? record.timestamp : piece.stretch.steps()[0].start_time);
   }
   return times;
 }
 
 std::vector<Sample> Tensor::samples(Mode mode, const std::string& worker) const {
   std::vector<Sample> samples;
+  std::vector<size_t> shards;
   for (WorkerLog* log : data_->select(worker)) {
     log->require_intact();
     for (const Stretch& stretch : log->stretches()) {
       for_each_parts(log->records(stretch, number_), [&](std::span<const Record> parts) {
-        if (stretch.segment->steps()[parts[0].step].in(mode))
-          samples.push_back(sample_of(*stretch.segment, parts));
+        const Step& step = stretch.segment->steps()[parts[0].step];
+        const bool merges = worker.empty() && parts[0].is(Record::sharded);
+        if (!step.in(mode) || (merges && !data_->passed_by_all(*log, step))) return;
+        if (merges) shards.push_back(samples.size());
+        samples.push_back(sample_of(*stretch.segment, parts));
       });
     }
     if (!samples.empty()) break;
   }
+  for (const size_t row : shards) samples[row] = sample(samples[row].step.counters[mode], mode);
   return samples;
 }
 

@@ -54,7 +54,7 @@ void Trial::refresh() { data_->refresh(); }
 
 const std::filesystem::path& Trial::path() const { return data_->path; }
 
-TrialState Trial::state() const { return data_->state(); }
+TrialState Trial::state(const std::string& worker) const { return data_->state(worker); }
 
 std::vector<std::string> Trial::workers() const {
   std::vector<std::string> names;
@@ -133,7 +133,7 @@ std::vector<int64_t> Trial::steps(Mode mode, bool show_incomplete_steps) const {
   for (const WorkerLog* worker : data_->select_intact()) {
     for (const Stretch& stretch : worker->stretches()) {
       for (const Step& step : stretch.steps()) {
-        if (step.in(mode) && (step.complete != 0 || show_incomplete_steps))
+        if (step.in(mode) && (show_incomplete_steps || data_->complete(*worker, step)))
           steps.push_back(step.counters[mode]);
       }
     }
@@ -150,6 +150,11 @@ std::vector<Mode> Trial::modes() const {
 }
 
 Step Trial::step(int64_t step, Mode mode) const { return data_->find(step, mode).front().step(); }
+
+bool Trial::passed_by_all(int64_t step, Mode mode) const {
+  const Place place = data_->find(step, mode).front();
+  return data_->passed_by_all(*place.worker, place.step());
+}
 
 void Trial::for_each_step(const std::string& worker, const StepVisitor& visit) const {
   for (const Stretch& stretch : data_->select_intact(worker).front()->stretches()) {

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <ctime>
+
 #include "layout.hpp"
 
 namespace tensortap {
@@ -35,16 +37,30 @@ void TrialData::refresh() {
   }
   std::ranges::sort(workers_, {}, [](const auto& worker) {
     const std::string name = worker->name();
-    const bool ranked = name.starts_with("worker_");
-    return std::tuple(!ranked, ranked ? name.size() : 0, name);
+    return std::tuple(!worker->ranked(), worker->ranked() ? name.size() : 0, name);
   });
   for (const auto& worker : workers_) worker->refresh();
+  find_frontier();
 }
 
-TrialState TrialData::state() const {
+void TrialData::find_frontier() {
+  // A worker that has not turned up by then may have died, or may have no hook.
+  constexpr int64_t seconds_to_wait_for_a_worker = 30;
+  const auto present = std::ranges::count_if(workers_, &WorkerLog::ranked);
+  frontier_ = std::numeric_limits<int64_t>::max();
+  for (const auto& worker : workers_) {
+    if (!worker->ranked() || worker->state() != TrialState::running) continue;
+    const Catalog& catalog = worker->attempts().back().catalog;
+    const bool expects_more = present < catalog.writers &&
+                              std::time(nullptr) - seconds_to_wait_for_a_worker < catalog.started;
+    frontier_ = std::min(frontier_, expects_more ? 0 : worker->counters()[Mode::global]);
+  }
+}
+
+TrialState TrialData::state(const std::string& worker) const {
   for (const TrialState state : {TrialState::running, TrialState::interrupted}) {
-    const auto has_it = [&](const auto& worker) { return worker->state() == state; };
-    if (std::ranges::any_of(workers_, has_it)) return state;
+    const auto has_it = [&](const WorkerLog* each) { return each->state() == state; };
+    if (std::ranges::any_of(select(worker), has_it)) return state;
   }
   return TrialState::finished;
 }

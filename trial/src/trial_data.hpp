@@ -18,7 +18,16 @@ class TrialData {
   TrialData(std::filesystem::path directory, StepRange range);
 
   void refresh();
-  TrialState state() const;
+  TrialState state(const std::string& worker) const;
+
+  /// Whether every ranked worker that is still running has passed this step of `worker`'s.
+  bool passed_by_all(const WorkerLog& worker, const Step& step) const {
+    return step.global_step() < frontier_ || !worker.ranked();
+  }
+  /// Whether a list of complete steps has it.
+  bool complete(const WorkerLog& worker, const Step& step) const {
+    return step.complete != 0 && passed_by_all(worker, step);
+  }
 
   /// The worker of this name or, for an empty name, all of them. Throws InvalidWorker.
   std::vector<WorkerLog*> select(const std::string& worker = {}) const;
@@ -32,7 +41,11 @@ class TrialData {
   hdf5::OpenFiles files;
 
  private:
+  void find_frontier();
+
   StepRange range_;
+  /// The first global step that some worker has yet to pass.
+  int64_t frontier_ = 0;
   std::vector<std::unique_ptr<WorkerLog>> workers_;
 };
 

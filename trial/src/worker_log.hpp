@@ -52,6 +52,8 @@ class WorkerLog {
   void refresh();
 
   std::string name() const { return folder_.filename(); }
+  /// False for a side writer.
+  bool ranked() const { return name().starts_with("worker_"); }
   TrialState state() const { return state_; }
   const std::deque<Attempt>& attempts() const { return attempts_; }
   /// In order, and none of them empty.

@@ -36,7 +36,8 @@ class Writer::State {
       : options(std::move(given)), folder(directory, options) {
     hdf5::record_type();  // Starts HDF5 now, so that at exit it outlives a static hook.
     first_counters = History(folder.path().parent_path()).end();
-    tables.catalog = catalog_line::header() + catalog_line::rewind(first_counters[Mode::global]);
+    tables.catalog =
+        catalog_line::header(options.writers) + catalog_line::rewind(first_counters[Mode::global]);
     JournalWriter::create(layout::journal.at(folder.path(), 0), tables);
     folder.publish();
     journal_ = std::make_unique<JournalWriter>(layout::journal.at(folder.path(), 0), tables);
@@ -54,7 +55,7 @@ class Writer::State {
     for (Record record : batch.records) {
       record.step = static_cast<uint32_t>(tables.steps.size() - 1);
       record.shape =
-          place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.rank));
+          place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.sizes()));
       if (record.whole != 0 && !record.is_inline()) {
         const std::optional<uint32_t> file = values->take_file_of(record);
         record.whole = file ? 1 : 0;
@@ -62,6 +63,7 @@ class Writer::State {
         if (!file) gaps.add(batch.step);
       }
       drop_noise_bits(record);
+      record.tensor = stored_number(record.tensor);
       tables.records.push_back(record);
     }
   }
@@ -101,12 +103,24 @@ class Writer::State {
   StepCounters first_counters;
   Tables tables;
   std::unique_ptr<ValueFiles> values;
-  std::vector<std::string> names;
+  /// A tensor enters the catalog, under a number of the trial's own, with its first record.
+  struct Definition {
+    TensorInfo info;
+    std::optional<uint32_t> stored;
+  };
+  std::vector<Definition> definitions;
   Gaps gaps;
 
  private:
   std::span<Record> unwritten_records() {
     return std::span(tables.records).subspan(journal_->records());
+  }
+
+  uint32_t stored_number(uint32_t tensor) {
+    auto& [info, stored] = definitions.at(tensor);
+    if (stored) return *stored;
+    tables.catalog += catalog_line::tensor(stored_tensors_, info);
+    return stored.emplace(stored_tensors_++);
   }
 
   /// Where `shape` is in the table. A tensor seldom changes shape, so its last one is tried first.
@@ -150,6 +164,7 @@ class Writer::State {
 
   std::unique_ptr<JournalWriter> journal_;
   size_t segment_ = 0;
+  uint32_t stored_tensors_ = 0;
   std::vector<uint32_t> last_shapes_;
 };
 
@@ -167,9 +182,11 @@ StepCounters Writer::rewind(int64_t step) {
 }
 
 void Writer::define(uint32_t number, const TensorInfo& info) {
-  state_->names.resize(std::max<size_t>(state_->names.size(), number + 1));
-  state_->names[number] = info.name;
-  state_->tables.catalog += catalog_line::tensor(number, info);
+  state_->definitions.resize(std::max<size_t>(state_->definitions.size(), number + 1));
+  state_->definitions[number].info = info;
+  if (const std::optional<uint32_t> stored = state_->definitions[number].stored) {
+    state_->tables.catalog += catalog_line::tensor(*stored, info);
+  }
 }
 
 void Writer::describe(const Collection& collection) {
@@ -181,7 +198,8 @@ void Writer::note(const Note& note) { state_->tables.catalog += catalog_line::no
 void Writer::write_chunk(const ValueHeader& header, int64_t chunk,
                          std::span<const std::byte> encoded) {
   const auto write = [&] {
-    state_->values->write_chunk(header, state_->names.at(header.tensor), chunk, encoded);
+    state_->values->write_chunk(header, state_->definitions.at(header.tensor).info.name, chunk,
+                                encoded);
   };
   // Large tensors can keep every flush from finding a moment between two of them.
   if (chunk == 0 && state_->values->old()) state_->flush();
@@ -198,6 +216,16 @@ void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
 }
 
 void Writer::append(const StepBatch& batch) { state_->append(batch); }
+
+void Writer::lose_value(const std::string& cause) {
+  state_->gaps.attempt([&] { throw Error(cause); });
+  state_->lose_values();
+}
+
+void Writer::lose(const Step& step, const std::string& cause) {
+  state_->gaps.attempt([&] { throw Error(cause); });
+  state_->gaps.add(step);
+}
 
 void Writer::flush() { state_->flush(); }
 

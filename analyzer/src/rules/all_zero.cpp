@@ -29,7 +29,8 @@ class AllZero : public Rule {
       const Role role = view.info(record).role;
       // A layer that starts at zero, and all that it feeds, stays so until training moves it.
       const bool unjudged =
-          record.stats.count == 1 || record.is(Record::frozen) || !is_floating(record.dtype) ||
+          record.stats.count == 1 || record.is(Record::frozen) ||
+          (record.is(Record::sharded) && role == Role::gradient) || !is_floating(record.dtype) ||
           (role != Role::input && role != Role::custom && !may_train(view.step.mode));
       if (unjudged && !selection_.is_users()) continue;
       const double share = 100 * record.stats.get(Statistic::zero_fraction);

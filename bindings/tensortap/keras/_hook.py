@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import keras
 
 from .. import _core
-from .._arrays import host_array
+from .._arrays import readable
 from .._core import Collection, Mode, Role, TensorInfo
 from .._guard import Guard
 from .._hook import BaseHook
@@ -116,13 +116,13 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         due = [(id_, variable) for id_, variable, _ in index.variables if self._engine.is_due(id_)]
         frozen = {id_ for id_, variable in due if not variable.trainable}
         self._engine.record(
-            [id_ for id_, _ in due], [_array_of(variable) for _, variable in due], frozen
+            [id_ for id_, _ in due], [_array_of(variable) for _, variable in due], frozen, {}
         )
 
     def _record_rate(self, optimizer: Any) -> None:
         id_ = self._engine.declare(_core.learning_rate_info(0, 0))
         if self._engine.is_due(id_):
-            self._engine.record([id_], [_array_of(optimizer.learning_rate)], set())
+            self._engine.record([id_], [_array_of(optimizer.learning_rate)], set(), {})
 
     def _end_step(self, logs: Logs) -> None:
         if self._due:
@@ -149,7 +149,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
                 continue
             id_ = engine.declare(TensorInfo(key, Role.loss if key == "loss" else Role.metric))
             if engine.is_due(id_):
-                engine.record([id_], [_array_of(value)], set())
+                engine.record([id_], [_array_of(value)], set(), {})
 
     def _include_layer(
         self, collection: Collection, module: int, inputs: bool, outputs: bool
@@ -166,7 +166,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
 def _array_of(value: Any) -> Any:
     if isinstance(value, keras.Variable):
         value = value.value
-    return host_array(
+    return readable(
         value if keras.backend.backend() == "torch" else keras.ops.convert_to_numpy(value)
     )
 

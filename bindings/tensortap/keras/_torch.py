@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import _roles
+from .._arrays import readable
 from .._core import Engine, Mode, Role, TensorInfo, gradient_info
 from ..pytorch._layers import Layer, StepState
 from ..pytorch._taps import Listener, listen, stop_listening
@@ -32,9 +33,9 @@ class TorchCapture(StepState):
         self._counts.clear()
         model = index.model
         if mode is Mode.TRAIN:
-            scale = float(model.optimizer.scale_loss(1.0))
-            if scale != 1 or hasattr(model.optimizer, "inner_optimizer"):
-                self.engine.set_loss_scale(scale)
+            scale = model.optimizer.scale_loss(1.0)
+            if isinstance(scale, torch.Tensor) or scale != 1:
+                self.engine.set_loss_scale(readable(scale))
         if model.jit_compile:
             self.engine.report_not_observed(
                 "layers, inputs and outputs: the model has jit_compile set"

@@ -8,6 +8,7 @@ import torch
 from torch.utils.hooks import RemovableHandle
 
 from .. import _roles
+from .._arrays import readable
 from .._core import Engine, Role, TensorInfo
 from ._layers import StepState
 from ._models import Model
@@ -57,7 +58,11 @@ class Capture(StepState):
         self.engine.start_pass()
         with self.guard:
             if self.scaler is not None and self.scaler.is_enabled():
-                self.engine.set_loss_scale(self.scaler.get_scale())
+                # get_scale() would wait for the device, once the scale is there.
+                scale = self.scaler._scale
+                self.engine.set_loss_scale(
+                    readable(self.scaler.get_scale() if scale is None else scale)
+                )
             for model in self.models:
                 model.refresh()
             self._listen_to_layers(bool(self.due & _roles.LAYER))
@@ -138,7 +143,7 @@ class Capture(StepState):
 
     def _loss_gradient_arrives(self, gradient: torch.Tensor) -> None:
         with self.guard:
-            self.engine.observe_loss_gradient(gradient.item())
+            self.engine.observe_loss_gradient(export(gradient))
         self.backward_runs()
 
     def backward_runs(self, _: object = None) -> None:
@@ -147,11 +152,14 @@ class Capture(StepState):
         if self.due & _roles.GRADIENT and running != self._awaited_pass:
             self._awaited_pass = running
             # Queued twice, so as to run after the callback in which DDP finishes averaging.
-            _queue_callback(lambda: _queue_callback(self._backward_ends))
+            _queue_callback(lambda: _queue_callback(self.backward_ends))
 
-    def _backward_ends(self) -> None:
+    def backward_ends(self) -> None:
         self.forward_is_over()
         with self.guard:
+            for model in self.models:
+                if model.sharded:  # FSDP has put other tensors in its parameters' places.
+                    model.refresh()
             self.has_gradients |= self.record_gradients(
                 lambda parameter, _: parameter not in self.updated
             )

@@ -9,6 +9,7 @@ import torch
 from torch.nn.modules.loss import _Loss
 
 from .. import _core
+from .._arrays import readable
 from .._core import Collection, Mode, Role
 from .._hook import BaseHook
 from ..exceptions import ConfigError
@@ -26,6 +27,12 @@ class Hook(BaseHook):
     """The hook for a PyTorch loop. Register what the loop uses, and leave the loop as it is."""
 
     def _open(self, config: _core.HookConfig) -> None:
+        if (
+            not config.worker
+            and torch.distributed.is_available()
+            and torch.distributed.is_initialized()
+        ):
+            config.set_rank(torch.distributed.get_rank(), torch.distributed.get_world_size())
         super()._open(config)
         self._capture = Capture(self._engine, self._start)
         self._updates = Updates(self._capture)
@@ -41,6 +48,8 @@ class Hook(BaseHook):
             raise ConfigError(f"expected a torch.nn.Module, not {type(module).__name__}")
         if isinstance(module, _Loss):
             return self.register_loss(module)
+        if any(type(inner).__name__ == "FullyShardedDataParallel" for inner in module.modules()):
+            raise ConfigError("FullyShardedDataParallel flattens its parameters; use fully_shard")
         levels = with_wrapped(module)
         call = self._models.get(levels[-1])
         if call is None:
@@ -82,9 +91,15 @@ class Hook(BaseHook):
         self._updates.add_scaler(scaler)
         return scaler
 
-    def set_loss_scale(self, scale: float) -> None:
+    def set_loss_scale(self, scale: float | torch.Tensor) -> None:
         """For a loop that scales its loss by hand."""
-        self._engine.set_loss_scale(scale)
+        self._engine.set_loss_scale(readable(scale))
+
+    @uncompiled
+    def record_gradients(self) -> None:
+        """Takes the gradients again, for a loop that averages them itself after `backward()`."""
+        if self._capture.due:
+            self._capture.backward_ends()
 
     @contextlib.contextmanager
     def step(self, mode: Mode | None = None) -> Iterator[None]:

@@ -22,7 +22,7 @@ _CONTAINERS = (
     torch.nn.ParameterList,
     torch.nn.ParameterDict,
 )
-_WRAPPED_NAMES = ("_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module")
+_WRAPPED_NAMES = ("_orig_mod", "_checkpoint_wrapped_module")
 
 
 def _wrapped_by(module: torch.nn.Module) -> torch.nn.Module | None:
@@ -72,6 +72,7 @@ class Model:
         self.module = module
         self.name = state.engine.add_model(class_name(with_wrapped(module)[-1]))
         self.lazy = False
+        self.sharded = False
         self.parameters: list[tuple[torch.Tensor, str, int]] = []
         """Each with its name and its gradient's id."""
         self._state = state
@@ -111,6 +112,7 @@ class Model:
             member for table in self._tables for member in table()
         ]  # Keeps ids unique.
         self._member_ids = [id(member) for member in self._members]
+        self.sharded = any(type(module).__name__.startswith("FSDP") for _, module in modules)
         self._index_tensors(modules)
         self._index_layers(modules)
         self.listen_to_layers(listening)

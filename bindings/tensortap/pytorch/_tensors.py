@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 from torch._C import _to_dlpack as to_dlpack
 
-from .._core import Engine
+from .._core import Engine, OnStream, gpu_available
 from .._guard import Guard
+from ..exceptions import Error
+from ._shards import Shard, local_piece
 
 _PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = frozenset(
@@ -23,6 +26,7 @@ _DTYPES = frozenset(
 )
 _MOST_DENSIFIED_ELEMENTS = 1 << 26
 _NONE_FROZEN: set[int] = set()
+_NO_SHARDS: dict[int, Shard] = {}
 
 
 def leaves(value: Any) -> list[torch.Tensor]:
@@ -38,9 +42,28 @@ def leaves(value: Any) -> list[torch.Tensor]:
     return [leaf for item in value for leaf in leaves(item)]
 
 
+@functools.cache
+def _has_kernels() -> bool:
+    return torch.version.hip is None and gpu_available()
+
+
+def _in_place(tensor: torch.Tensor) -> Any:
+    """A capsule where the engine can read the tensor's memory, with its stream if on a GPU."""
+    if tensor.is_cpu:
+        return to_dlpack(tensor)
+    if tensor.is_cuda and _has_kernels():
+        return OnStream(to_dlpack(tensor), torch._C._cuda_getCurrentRawStream(tensor.get_device()))
+    return None
+
+
 def export(tensor: torch.Tensor) -> Any:
-    """A capsule of the same logical values, dense and in host memory."""
+    """The same logical values, dense and where the engine can read them."""
     tensor = tensor.detach()
+    if not _has_own_values(tensor):
+        local, shard = local_piece(tensor)
+        if local is None or shard is not None:
+            raise Error(f"this {type(tensor).__name__} does not hold all its values here")
+        tensor = local
     if tensor.is_quantized:
         tensor = tensor.dequantize()
     if tensor.layout is not torch.strided:
@@ -49,7 +72,8 @@ def export(tensor: torch.Tensor) -> Any:
         tensor = torch.zeros(tensor.shape, dtype=tensor.dtype)
     if tensor.dtype not in _DTYPES:
         tensor = tensor.to(torch.complex64 if tensor.is_complex() else torch.float32)
-    return to_dlpack(tensor.cpu().resolve_conj().resolve_neg())
+    tensor = tensor.resolve_conj().resolve_neg()
+    return _in_place(tensor) or to_dlpack(tensor.cpu())
 
 
 def record(
@@ -58,43 +82,55 @@ def record(
     tensors: Sequence[torch.Tensor],
     frozen: set[int] = _NONE_FROZEN,
 ) -> None:
-    """Records each tensor that is due. It never raises."""
+    """Records each tensor that is due, with one launch for each GPU. It never raises."""
     try:
         # DLPack would drop the conjugate and negative bits. It refuses the other odd tensors.
-        capsules = [
-            to_dlpack(t)
+        arrays = [
+            _in_place(t)
             for t in tensors
-            if type(t) in _PLAIN_TYPES and t.is_cpu and not (t.is_conj() or t.is_neg())
+            if type(t) in _PLAIN_TYPES and not (t.is_conj() or t.is_neg())
         ]
-        if len(capsules) == len(ids):
-            return engine.record(ids, capsules, frozen)
+        if len(arrays) == len(ids) and all(arrays):
+            return engine.record(ids, arrays, frozen, _NO_SHARDS)
     except Exception:  # Nothing has been recorded, and one at a time tells which tensor it was.
         pass
+    dense: dict[int, Any] = {}
+    shards: dict[int, Shard] = {}
     for id_, tensor in zip(ids, tensors, strict=True):
         if engine.is_due(id_):
             with Guard(engine, engine.name_of(id_)):
-                _record_unusual(engine, id_, tensor, frozen)
+                local, shard = (tensor, None) if _has_own_values(tensor) else local_piece(tensor)
+                if local is None or local.is_meta or not _has_own_values(local):
+                    engine.report_not_observed(
+                        f"{engine.name_of(id_)}: the tensor holds no values of its own"
+                    )
+                elif not _record_unusual(engine, id_, local):
+                    dense[id_] = export(local)
+                    shards.update({id_: shard} if shard else {})
+    with Guard(engine, "a tensor"):
+        engine.record(list(dense), list(dense.values()), frozen, shards)
 
 
-def _record_unusual(engine: Engine, id_: int, tensor: torch.Tensor, frozen: set[int]) -> None:
+def _record_unusual(engine: Engine, id_: int, tensor: torch.Tensor) -> bool:
+    """Records a tensor that cannot be made dense, and returns False for any other."""
     if tensor.is_nested:
         for part in tensor.detach().unbind():
             record(engine, [id_], [part])
-    elif tensor.is_meta or not _has_own_values(tensor):
-        engine.report_not_observed(f"{engine.name_of(id_)}: the tensor holds no values of its own")
-    elif (
+        return True
+    whole = engine.wants_elements(id_)
+    if (
         tensor.layout is torch.strided
         or tensor.is_mkldnn
-        or (engine.wants_elements(id_) and tensor.numel() <= _MOST_DENSIFIED_ELEMENTS)
+        or (whole and tensor.numel() <= _MOST_DENSIFIED_ELEMENTS)
     ):
-        engine.record([id_], [export(tensor)], frozen)
-    else:
-        if engine.wants_elements(id_):
-            engine.report_not_observed(
-                f"{engine.name_of(id_)}: the elements of so large a sparse tensor"
-            )
-        merged = tensor.detach().to_sparse().coalesce()
-        engine.record_sparse(id_, export(merged.values()), export(merged.indices()), tensor.shape)
+        return False
+    if whole:
+        engine.report_not_observed(
+            f"{engine.name_of(id_)}: the elements of so large a sparse tensor"
+        )
+    merged = tensor.detach().to_sparse().coalesce()
+    engine.record_sparse(id_, export(merged.values()), export(merged.indices()), tensor.shape)
+    return True
 
 
 def _has_own_values(tensor: torch.Tensor) -> bool:
@@ -106,7 +142,7 @@ def _has_own_values(tensor: torch.Tensor) -> bool:
 
 
 def on_gradient(tensor: torch.Tensor, receive: Callable[[torch.Tensor], None]) -> None:
-    """Calls `receive` with the gradient of `tensor` as it is now, whatever is done to it in place."""
+    """Calls `receive` with the gradient of `tensor` as it is now, before any in-place change."""
     node, slot, layout = tensor.grad_fn, tensor.output_nr, None
     if node is None:
         return

@@ -14,7 +14,7 @@ from .. import _roles
 from .._core import learning_rate_info, optimizer_variable_info
 from ._capture import Capture
 from ._taps import uncompiled
-from ._tensors import record
+from ._tensors import export, record
 
 
 class Updates:
@@ -113,8 +113,11 @@ class Updates:
             key = (self._optimizers.index(optimizer), number)
             if key not in self._rate_ids:
                 self._rate_ids[key] = engine.declare(learning_rate_info(*key))
-            if group.get("lr") is not None:
-                engine.record_number(self._rate_ids[key], float(group["lr"]))
+            rate = group.get("lr")
+            if isinstance(rate, torch.Tensor):
+                record(engine, [self._rate_ids[key]], [rate])
+            elif rate is not None:
+                engine.record_number(self._rate_ids[key], rate)
 
     @uncompiled
     def _after(self, optimizer: Optimizer, *_: object) -> None:
@@ -140,14 +143,15 @@ class Updates:
         capture = self._capture
         skipped = not self._stepped and bool(self._optimizers)
         self._stepped = False
-        scale = scaler.get_scale() if capture.due else 0.0
-        type(scaler).update(scaler, *args, **kwargs)
         if capture.due:
-            # A fused optimizer steps in any case and skips inside. The scale then falls.
-            skipped |= not (args or kwargs) and scaler.get_scale() < scale
             with capture.guard:
+                # A fused optimizer steps in any case, and skips inside if one of these is set.
+                for state in scaler._per_optimizer_states.values() if scaler.is_enabled() else ():
+                    for found in state["found_inf_per_device"].values():
+                        capture.engine.observe_overflow(export(found))
                 for optimizer in self._optimizers if skipped else ():
                     self._record_rates(optimizer)
+        type(scaler).update(scaler, *args, **kwargs)
         capture.enter(capture.engine.scaler_updated(skipped))
 
 

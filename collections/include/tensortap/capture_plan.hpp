@@ -39,8 +39,8 @@ class CapturePlan {
   void move_to(Mode mode, int64_t step);
   /// The roles of which some tensor may be due.
   Roles due_roles() const { return due_roles_; }
-  /// The union of what the tensor's due collections ask for.
-  Request request(const Membership& membership, Role role) const;
+  /// The union of what the tensor's due collections ask of this worker. Of a shard, they all ask.
+  Request request(const Membership& membership, Role role, bool sharded = false) const;
   /// For a tensor that the user hands over for `collection`: whole and always, unless that
   /// collection has a schedule or reductions of its own.
   Request custom_request(const std::string& collection) const;
@@ -51,6 +51,8 @@ class CapturePlan {
     Roles roles;
     /// `due` is for the current step; the rest never changes.
     Request request;
+    /// Whether this worker writes it.
+    bool own = true;
   };
 
   std::set<std::string> included_names() const;

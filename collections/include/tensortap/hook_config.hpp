@@ -34,8 +34,11 @@ struct HookConfig {
   std::map<std::string, Collection, std::less<>> collections{};
 
   IncludeWorkers include_workers = IncludeWorkers::automatic;
-  /// This writer's folder in the trial.
-  std::string worker = "worker_0";
+  /// This writer's folder in the trial. If empty, it is `worker_<rank>`, with the rank from the
+  /// launcher. Any name of another form is a side writer's, which holds back no step.
+  std::string worker{};
+  /// How many ranked workers there are.
+  int world_size = 1;
   /// Carry on in a directory that already holds this worker's data.
   bool resume = false;
   /// Capture, but write nothing.
@@ -52,9 +55,14 @@ struct HookConfig {
   /// The collection of this name, created if need be. It is saved only if it is also included.
   Collection& get_collection(const std::string& name);
 
+  /// Sets `worker` and `world_size`. Throws ConfigError for a rank out of range.
+  void set_rank(int rank, int size);
+  /// If `worker` is empty, sets the rank from the variables of torchrun, MPI or Slurm, or to 0.
+  void find_rank();
+
   /// Whether this is worker_0 or a side writer, and so saves every included collection.
   bool leads() const { return worker == "worker_0" || !worker.starts_with("worker_"); }
-  /// Whether this worker writes anything.
+  /// Whether this worker writes anything but shards.
   bool writes() const { return !dry_run && (leads() || include_workers != IncludeWorkers::one); }
 
   /// Throws ConfigError for a bad schedule, reduction, pattern or worker. Names of collections are

@@ -14,6 +14,21 @@ class Hook;
 /// Stands for a declared tensor within one hook.
 enum class TensorId : uint32_t {};
 
+/// Where one worker's piece lies in a tensor that several share.
+struct Shard {
+  std::span<const int64_t> whole_shape;
+  std::span<const int64_t> offset;
+};
+
+/// A tensor that an adapter hands over.
+struct Handover {
+  TensorId id;
+  TensorView view;
+  /// It is a parameter that asks for no gradient.
+  bool frozen = false;
+  std::optional<Shard> shard{};
+};
+
 /// A step that lasts as long as this object. If an exception ends it, it is marked incomplete.
 class [[nodiscard]] StepScope {
  public:
@@ -32,6 +47,8 @@ class [[nodiscard]] StepScope {
 ///
 /// Any thread may call it. Mistakes in its use throw; failures to capture or write never do, but
 /// warn once and leave a gap in the trial. In a forked child it does nothing.
+///
+/// A tensor on a GPU is read in the order of its view's stream, and no call waits for that.
 class Hook {
  public:
   /// Throws, leaving the disk as it was, if the configuration or the directory cannot be used.
@@ -70,12 +87,16 @@ class Hook {
   /// name was first used before any step, or if the mode has just been changed.
   void save_scalar(const std::string& name, double value, bool sm_metric = false,
                    std::optional<double> timestamp = {});
+  /// The same for a tensor of one element.
+  void save_scalar(const std::string& name, const TensorView& value, bool sm_metric = false,
+                   std::optional<double> timestamp = {});
   /// Saves a tensor of the user's into `collections`, at the same step as a scalar would be. It is
   /// saved whole, and always, unless a collection has reductions or a schedule of its own.
   void save_tensor(const std::string& name, const TensorView& tensor,
                    const std::vector<std::string>& collections = {"default"});
   /// Says that the loss is multiplied by `scale` before backward, so that gradients are divided.
   void set_loss_scale(double scale);
+  void set_loss_scale(const TensorView& scale);
 
   /// Waits until every finished step can be read.
   void flush();
@@ -106,11 +127,13 @@ class Hook {
 
   /// The id for this name; the first declaration fixes its role. Only valid once a step has begun.
   TensorId declare(TensorInfo info);
-  /// What is to be saved of the tensor now.
+  /// The most that is to be saved of the tensor now; a worker that holds no shard may save less.
   Request request(TensorId id) const;
   /// Saves what is due, and is done with the memory when it returns. A second call in a step adds
   /// a part, except that a gradient or a learning rate replaces the first.
-  void record(TensorId id, const TensorView& tensor, bool frozen = false);
+  void record(TensorId id, const TensorView& tensor);
+  /// The same for several. Those that share a GPU and a stream share one kernel launch.
+  void record(std::span<const Handover> tensors);
   /// Adds a tensor to the step that has just ended, if it was due there.
   void record_late(TensorId id, const TensorView& tensor);
   /// Says that this step's update is of these gradients' parameters alone. Other gradients move to
@@ -120,7 +143,9 @@ class Hook {
   void record_sparse(TensorId id, const TensorView& values, const TensorView& indices,
                      std::span<const int64_t> shape);
   /// Reports the gradient that reached the loss, which shows a loss scale that was not declared.
-  void observe_loss_gradient(double gradient);
+  void observe_loss_gradient(const TensorView& gradient);
+  /// Reports a loss scaler's finding: if it is not 0, the step's update was skipped.
+  void observe_overflow(const TensorView& found);
   void observe(ModuleState state);
   void observe(Update update);
   /// Records, once for each text, that something is missing from the trial.
@@ -148,6 +173,8 @@ class Hook {
   /// Holds the lock unless this is a forked child, where it may never come free.
   std::unique_lock<std::recursive_mutex> lock() const;
   void record_waiting_values();
+  /// False, with a note in the trial, during the capture of a CUDA graph.
+  bool can_read(const TensorView& tensor);
   void report_failure(std::string_view what, const std::exception& error);
 
   std::unique_ptr<State> state_;

@@ -68,6 +68,7 @@ void Optimizers::record_learning_rates(Hook& hook, size_t optimizer) const {
 
 void Optimizers::record_state(Hook& hook, const ModelIndex& models) const {
   if (!hook.due_roles().has(Role::optimizer_variable)) return;
+  std::vector<NamedTensor> tensors;
   for (optim::Optimizer* optimizer : optimizers_) {
     for (const StateTensor& parameter : models.tensors()) {
       const auto state = optimizer->state().find(parameter.tensor.unsafeGetTensorImpl());
@@ -76,11 +77,12 @@ void Optimizers::record_state(Hook& hook, const ModelIndex& models) const {
       if (!variables)
         hook.report(Note::Kind::not_observed, "the state of an optimizer that is not LibTorch's");
       for (const auto& [name, tensor] : variables.value_or(Variables())) {
-        record_tensor(hook, hook.declare(optimizer_variable_info(hook.name_of(parameter.id), name)),
-                      tensor);
+        tensors.push_back(
+            {hook.declare(optimizer_variable_info(hook.name_of(parameter.id), name)), tensor});
       }
     }
   }
+  record_tensors(hook, tensors);
 }
 
 }  // namespace tensortap

@@ -78,9 +78,12 @@ void StepCapture::listen_to(const StateTensor& parameter) {
 void StepCapture::record_weights() {
   if (std::exchange(weights_recorded_, true)) return;
   hook_.observe(models_.module_state());
+  std::vector<NamedTensor> tensors;
+  tensors.reserve(models_.tensors().size());
   for (const StateTensor& state : models_.tensors()) {
-    record_tensor(hook_, state.id, state.tensor, state.gradient && !state.tensor.requires_grad());
+    tensors.push_back({state.id, state.tensor, state.gradient && !state.tensor.requires_grad()});
   }
+  record_tensors(hook_, tensors);
 }
 
 void StepCapture::record_layer_output(const LayerIds::Ids& ids, const at::Tensor& output) {
@@ -103,11 +106,13 @@ void StepCapture::await_end_of_backward() {
 void StepCapture::record_gradients() {
   record_weights();
   tracer_.end_backward();
+  std::vector<NamedTensor> gradients;
   for (const StateTensor& state : models_.tensors()) {
     if (state.gradient && state.tensor.requires_grad() && !progress(state).updated && !over()) {
-      record_tensor(hook_, *state.gradient, state.tensor.grad());
+      gradients.push_back({*state.gradient, state.tensor.grad()});
     }
   }
+  record_tensors(hook_, gradients);
 }
 
 void StepCapture::update_begins(const StateTensor& parameter) {
@@ -127,10 +132,8 @@ void StepCapture::record_loss(const at::Tensor& loss, const std::string& name) {
   on_gradient(loss, [weak = weak_from_this()](const at::Tensor& gradient) {
     const auto self = weak.lock();
     if (!self) return;
-    self->hook_.guard("the loss scale", [&] {
-      const Unobserved unobserved;
-      self->hook_.observe_loss_gradient(gradient.item<double>());
-    });
+    self->hook_.guard("the loss scale",
+                      [&] { self->hook_.observe_loss_gradient(view_of(viewable(gradient))); });
   });
 }
 

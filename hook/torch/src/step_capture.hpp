@@ -23,6 +23,7 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
   void finish();
 
   void record_loss(const at::Tensor& loss, const std::string& name);
+  void record_gradients();
   void record_output(const at::Tensor& output);
   void tap(const std::string& name, const at::Tensor& tensor);
 
@@ -44,7 +45,6 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
   void record_weights();
   void record_layer_output(const LayerIds::Ids& ids, const at::Tensor& output);
   void await_end_of_backward();
-  void record_gradients();
   void update_begins(const StateTensor& parameter);
   /// Once every optimizer has begun its update, what follows is a closure's second evaluation.
   bool over() const { return optimizers_.size() > 0 && stepped_.size() == optimizers_.size(); }

@@ -1,5 +1,18 @@
 #include "tensors.hpp"
 
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/version.h>
+
+#include <tensortap/gpu.hpp>
+
+// Before 2.12, only a CUDA build's own headers lead from a stream to its handle.
+#define TENSORTAP_HAS_NATIVE_HANDLE (TORCH_VERSION_MAJOR * 100 + TORCH_VERSION_MINOR >= 212)
+#if !TENSORTAP_HAS_NATIVE_HANDLE && \
+    __has_include(<c10/cuda/impl/cuda_cmake_macros.h>) && __has_include(<cuda_runtime_api.h>)
+#include <c10/cuda/CUDAStream.h>
+#define TENSORTAP_HAS_CUDA_STREAM 1
+#endif
+
 namespace tensortap {
 namespace {
 
@@ -47,9 +60,25 @@ std::optional<DType> dtype_of(const at::Tensor& tensor) {
   }
 }
 
+/// The stream that this thread's operators use on a GPU, if our kernels can run there too.
+std::optional<void*> current_stream(c10::Device device) {
+  if (!device.is_cuda() || !gpu_available()) return std::nullopt;
+#if TENSORTAP_HAS_NATIVE_HANDLE
+  return c10::impl::VirtualGuardImpl(device.type()).getStream(device).native_handle();
+#elif defined(TENSORTAP_HAS_CUDA_STREAM)
+  return c10::cuda::getCurrentCUDAStream(device.index()).stream();
+#else
+  return std::nullopt;
+#endif
+}
+
+bool is_reachable(const at::Tensor& tensor) {
+  return tensor.is_cpu() || current_stream(tensor.device());
+}
+
 /// Whether the tensor's memory holds its values as they are.
 bool is_plain(const at::Tensor& tensor) {
-  return tensor.is_cpu() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
+  return is_reachable(tensor) && tensor.layout() == at::kStrided && !tensor.is_nested() &&
          !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor() && dtype_of(tensor);
 }
 
@@ -61,15 +90,16 @@ void record_unusual(Hook& hook, TensorId id, const at::Tensor& tensor, bool froz
   } else if (tensor.is_nested()) {
     for (const at::Tensor& part : tensor.unbind()) record_tensor(hook, id, part);
   } else if (!sparse || (hook.request(id).whole && tensor.numel() <= most_densified_elements)) {
-    hook.record(id, view_of(dense_on_host(tensor)), frozen);
+    const at::Tensor dense = viewable(tensor);
+    hook.record(std::array{Handover{id, view_of(dense), frozen}});
   } else {
     if (hook.request(id).whole) {
       hook.report(Note::Kind::not_observed,
                   hook.name_of(id) + ": the elements of so large a sparse tensor");
     }
     const at::Tensor merged = tensor.detach().to_sparse().coalesce();
-    hook.record_sparse(id, view_of(dense_on_host(merged.values())),
-                       view_of(dense_on_host(merged.indices())), tensor.sizes());
+    hook.record_sparse(id, view_of(viewable(merged.values())), view_of(viewable(merged.indices())),
+                       tensor.sizes());
   }
 }
 
@@ -78,25 +108,35 @@ void record_unusual(Hook& hook, TensorId id, const at::Tensor& tensor, bool froz
 TensorView view_of(const at::Tensor& tensor) {
   const std::optional<DType> dtype = dtype_of(tensor);
   if (!dtype || !is_plain(tensor))
-    throw Error("only a dense tensor in host memory has a view, not a " + tensor.toString());
-  return {tensor.const_data_ptr(), *dtype, tensor.sizes(), tensor.strides()};
+    throw Error("this kind of tensor has no view: " + tensor.toString());
+  TensorView view{tensor.const_data_ptr(), *dtype, tensor.sizes(), tensor.strides()};
+  if (const std::optional<void*> stream = current_stream(tensor.device())) {
+    view.device = {Device::Type::cuda, tensor.device().index()};
+    view.stream = *stream;
+  }
+  return view;
 }
 
-at::Tensor dense_on_host(at::Tensor tensor) {
+at::Tensor viewable(at::Tensor tensor) {
   const Unobserved unobserved;
   if (tensor.is_quantized()) tensor = tensor.dequantize();
   if (tensor.layout() != at::kStrided) tensor = tensor.to_dense();
   if (tensor._is_zerotensor()) tensor = at::zeros(tensor.sizes(), tensor.options());
   if (!dtype_of(tensor)) tensor = tensor.to(tensor.is_complex() ? at::kComplexFloat : at::kFloat);
-  return tensor.cpu().resolve_conj().resolve_neg();
+  return (is_reachable(tensor) ? tensor : tensor.cpu()).resolve_conj().resolve_neg();
 }
 
-void record_tensor(Hook& hook, TensorId id, const at::Tensor& tensor, bool frozen) {
-  if (!tensor.defined() || !hook.request(id).due) return;
-  hook.guard(hook.name_of(id), [&] {
-    if (is_plain(tensor)) return hook.record(id, view_of(tensor), frozen);
-    record_unusual(hook, id, tensor, frozen);
-  });
+void record_tensors(Hook& hook, std::span<const NamedTensor> tensors) {
+  c10::SmallVector<Handover, 1> plain;
+  for (const NamedTensor& named : tensors) {
+    if (!named.tensor.defined() || !hook.request(named.id).due) continue;
+    hook.guard(hook.name_of(named.id), [&] {
+      if (!is_plain(named.tensor))
+        return record_unusual(hook, named.id, named.tensor, named.frozen);
+      plain.push_back({named.id, view_of(named.tensor), named.frozen});
+    });
+  }
+  if (!plain.empty()) hook.record(plain);
 }
 
 }  // namespace tensortap

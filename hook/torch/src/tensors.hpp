@@ -12,9 +12,19 @@ struct Unobserved {
 };
 
 /// The same logical values in a form that `view_of` takes. Usually that is `tensor` itself.
-at::Tensor dense_on_host(at::Tensor tensor);
+at::Tensor viewable(at::Tensor tensor);
 
-/// Records `tensor` if it is due. Never throws.
-void record_tensor(Hook& hook, TensorId id, const at::Tensor& tensor, bool frozen = false);
+struct NamedTensor {
+  TensorId id;
+  at::Tensor tensor;
+  bool frozen = false;
+};
+
+/// Records those that are defined and due, with one launch for each GPU. Never throws.
+void record_tensors(Hook& hook, std::span<const NamedTensor> tensors);
+
+inline void record_tensor(Hook& hook, TensorId id, const at::Tensor& tensor) {
+  record_tensors(hook, std::array{NamedTensor{id, tensor}});
+}
 
 }  // namespace tensortap

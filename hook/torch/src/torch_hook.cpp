@@ -43,6 +43,11 @@ void TorchHook::record_output(const at::Tensor& output) {
     guard("the model's output", [&] { adapter_->capture->record_output(output); });
 }
 
+void TorchHook::record_gradients() {
+  require_step("record_gradients");
+  if (adapter_->capture) guard("the gradients", [&] { adapter_->capture->record_gradients(); });
+}
+
 at::Tensor TorchHook::tap(const std::string& name, const at::Tensor& tensor) {
   if (adapter_->capture) guard(name, [&] { adapter_->capture->tap(name, tensor); });
   return tensor;
@@ -50,13 +55,16 @@ at::Tensor TorchHook::tap(const std::string& name, const at::Tensor& tensor) {
 
 void TorchHook::save_scalar(const std::string& name, const at::Tensor& value, bool sm_metric,
                             std::optional<double> timestamp) {
-  const Unobserved unobserved;
-  save_scalar(name, value.item<double>(), sm_metric, timestamp);
+  save_scalar(name, view_of(viewable(value)), sm_metric, timestamp);
+}
+
+void TorchHook::set_loss_scale(const at::Tensor& scale) {
+  set_loss_scale(view_of(viewable(scale)));
 }
 
 void TorchHook::save_tensor(const std::string& name, const at::Tensor& tensor,
                             const std::vector<std::string>& collections) {
-  save_tensor(name, view_of(dense_on_host(tensor)), collections);
+  save_tensor(name, view_of(viewable(tensor)), collections);
 }
 
 void TorchHook::resolve_modules(Collection& collection) {

@@ -88,10 +88,11 @@ struct StatsOptions {
 };
 
 /// Reads `tensor` once. Any layout of the same elements gives the same result.
+/// For a tensor on a GPU this waits; `launch_stats` does not.
 Stats compute_stats(const TensorView& tensor, StatsOptions options = {});
 
-/// The statistics of a sparse tensor of `count` elements, from its coalesced values and indices.
-Stats compute_sparse_stats(const TensorView& values, const TensorView& indices, int64_t count,
-                           StatsOptions options = {});
+/// The statistics of a sparse tensor of `count` elements, from those of its coalesced values and
+/// indices.
+Stats sparse_stats(const Stats& values, const Stats& indices, int64_t count);
 
 }  // namespace tensortap

@@ -35,11 +35,13 @@ struct TensorView {
   int64_t count() const;
   /// Whether the elements lie in row-major order without gaps.
   bool contiguous() const;
-  /// Throws Error unless this is a well-formed tensor in host memory.
+  bool on_gpu() const { return device.type == Device::Type::cuda; }
+  /// Throws Error unless this is a well-formed tensor.
   void check() const;
 };
 
-/// Copies `count` elements, from the `first` in row-major order, to consecutive places at `out`.
+/// For a tensor in host memory: copies `count` elements, from the `first` in row-major order, to
+/// consecutive places at `out`.
 void copy_elements(const TensorView& tensor, int64_t first, int64_t count, void* out);
 
 /// Every element as a double, in row-major order. A complex element gives its magnitude.
@@ -51,7 +53,7 @@ struct Array {
   Shape shape;
   std::vector<std::byte> bytes;
 
-  /// A copy of `tensor`.
+  /// A copy of `tensor`. For one on a GPU, this waits.
   static Array copy_of(const TensorView& tensor);
   /// A copy of a real `tensor` as float32, which is exact for the narrower floats.
   static Array float32_of(const TensorView& tensor);

@@ -62,6 +62,9 @@ struct Record {
   /// Imported from a tool that kept single statistics. The record holds the one in `requested`, as
   /// a double in `element`, and no others. Each statistic is a part.
   static constexpr uint8_t reported = 2;
+  /// One worker's piece of a larger tensor. Its shape is followed by that tensor's, and then by the
+  /// coordinates at which the piece begins.
+  static constexpr uint8_t sharded = 4;
 
   /// The tensor's number.
   uint32_t tensor = 0;
@@ -88,6 +91,8 @@ struct Record {
   Stats stats{};
 
   bool is(uint8_t flag) const { return (flags & flag) != 0; }
+  /// How many numbers it has in the list of shapes.
+  size_t sizes() const { return size_t{rank} * (is(sharded) ? 3 : 1); }
   /// Whether the record itself has room for the tensor's elements.
   bool is_inline() const {
     return stats.count == 0 || (stats.count == 1 && size_of(dtype) <= sizeof(element));

@@ -58,12 +58,12 @@ struct Series {
 /// A tensor of a trial, over all steps. It keeps the trial's data alive.
 ///
 /// A step is counted within `mode`, and Mode::global means global step numbers. An empty `worker`
-/// means the first that has the tensor there.
+/// means the first that has the tensor there or, for a sharded tensor, all its shards together.
 class Tensor {
  public:
   const TensorInfo& info() const;
 
-  /// The steps that have it, without those that were cut short unless asked.
+  /// The steps that have it, of those that `Trial::steps` gives.
   std::vector<int64_t> steps(Mode mode = Mode::global, bool show_incomplete_steps = false) const;
   /// The last `n` of `steps` up to and including `step`; all of them if `n` is not given.
   std::vector<int64_t> prev_steps(int64_t step, std::optional<size_t> n,
@@ -125,7 +125,8 @@ class Trial {
   void refresh();
 
   const std::filesystem::path& path() const;
-  TrialState state() const;
+  /// Of one worker, or by default of all together.
+  TrialState state(const std::string& worker = {}) const;
   /// worker_0, worker_1, ..., and then any others by name.
   std::vector<std::string> workers() const;
   /// What could not be saved or seen.
@@ -141,12 +142,17 @@ class Trial {
   /// Throws TensorUnavailable, with the nearest name.
   Tensor tensor(std::string_view name) const;
 
-  /// The saved steps, without those that were cut short unless asked.
+  /// The saved steps. Unless asked, it leaves out those that were cut short, and those that a
+  /// running worker has yet to pass.
   std::vector<int64_t> steps(Mode mode = Mode::global, bool show_incomplete_steps = false) const;
   /// The modes of the saved steps, but never Mode::global.
   std::vector<Mode> modes() const;
   /// A saved step's mode, numbers and times. Throws StepUnavailable or StepNotYetAvailable.
   Step step(int64_t step, Mode mode = Mode::global) const;
+
+  /// Whether every ranked worker that is still running has passed a saved step. Throws as `step`
+  /// does.
+  bool passed_by_all(int64_t step, Mode mode = Mode::global) const;
 
   /// Receives a step and its records in order of execution, with parts merged. Each record's
   /// `tensor` is a place in `tensors()`. Imported single statistics are left out.

@@ -16,6 +16,8 @@ struct WriterOptions {
   std::string worker = "worker_0";
   /// Start a new attempt if the directory already holds this worker's data.
   bool resume = false;
+  /// How many ranked workers a live reader should wait for.
+  int writers = 1;
   /// A journal that has this many records is sealed into a stats file.
   size_t segment_records = size_t{1} << 18;
 };
@@ -54,7 +56,8 @@ class Writer {
   /// and returns the counters to carry on from. Call it before any step.
   StepCounters rewind(int64_t step);
 
-  /// Names a tensor before its first use. Numbers count up from 0; repeating one redefines it.
+  /// Names a tensor before its first use. Repeating a number redefines it. A tensor that never
+  /// gets a record is left out of the trial.
   void define(uint32_t number, const TensorInfo& info);
   void describe(const Collection& collection);
   void note(const Note& note);
@@ -65,6 +68,11 @@ class Writer {
   void write_value(const ValueHeader& header, const TensorView& tensor);
   /// Adds a step or, if it is the last one again, more records to it.
   void append(const StepBatch& batch);
+
+  /// Says that the next chunk will not come. That costs the open values file.
+  void lose_value(const std::string& cause);
+  /// Records that part of a step was lost before it got here.
+  void lose(const Step& step, const std::string& cause);
 
   /// Makes everything appended so far readable.
   void flush();

@@ -6,7 +6,8 @@
 
 namespace tensortap {
 
-/// A view of a dense tensor in host memory, valid while the tensor lives unchanged.
+/// A view of a dense tensor on the host or, with the current stream, on a GPU that has our kernels.
+/// It is valid while the tensor lives unchanged.
 /// Throws Error for any other kind of tensor.
 TensorView view_of(const at::Tensor& tensor);
 
@@ -30,14 +31,19 @@ class TorchHook : public Hook {
   /// Says that this is the model's output. It is needed only where no loss operator of LibTorch's
   /// consumes the output, as when predicting.
   void record_output(const at::Tensor& output);
+  /// Takes the gradients again as they are now, for a loop that averages them across replicas
+  /// itself, after `backward()`.
+  void record_gradients();
   /// Treats `tensor` as the output of a layer called `name`, and returns it.
   at::Tensor tap(const std::string& name, const at::Tensor& tensor);
 
   using Hook::save_scalar;
   using Hook::save_tensor;
+  using Hook::set_loss_scale;
   /// The same for a tensor of one element.
   void save_scalar(const std::string& name, const at::Tensor& value, bool sm_metric = false,
                    std::optional<double> timestamp = {});
+  void set_loss_scale(const at::Tensor& scale);
   /// The same for a tensor on any device.
   void save_tensor(const std::string& name, const at::Tensor& tensor,
                    const std::vector<std::string>& collections = {"default"});

@@ -1,0 +1,7 @@
+#include "runtime.hpp"
+
+namespace tensortap::gpu {
+
+Runtime* cuda_runtime() { return nullptr; }
+
+}  // namespace tensortap::gpu
