@@ -57,7 +57,10 @@ Json json_number(double value) {
 
 std::map<Mode, size_t> steps_by_mode(const Trial& trial) {
   std::map<Mode, size_t> counts;
-  for (const int64_t step : trial.steps(Mode::global, true)) ++counts[trial.step(step).mode];
+  for (const Mode mode : trial.modes()) counts[mode] = trial.steps(mode, true).size();
+  for (const int64_t step : trial.steps(Mode::global, true)) {
+    if (trial.step(step).mode == Mode::global) ++counts[Mode::global];
+  }
   return counts;
 }
 

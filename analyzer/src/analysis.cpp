@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <tensortap/hook_config.hpp>
+
 #include "fact_finder.hpp"
 
 namespace tensortap {
@@ -91,7 +93,7 @@ Analysis analyze(const Trial& trial, std::vector<RuleChoice> rules) {
     }
   }
   std::ranges::stable_sort(analysis.findings, {}, [](const Finding& finding) {
-    return std::pair(finding.step.global_step(), finding.order);
+    return std::tuple(!is_ranked(finding.worker), finding.step.global_step(), finding.order);
   });
   analysis.findings.insert(analysis.findings.end(), symptoms.begin(), symptoms.end());
   add_trial_findings(trial, analysis.findings);

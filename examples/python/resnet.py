@@ -58,9 +58,7 @@ def main() -> None:
     torch.manual_seed(0)
     model = ResNet(**shape).to(device)
     criterion = torch.nn.CrossEntropyLoss()
-    optimizer = torch.optim.SGD(
-        model.parameters(), options.learning_rate, 0.9, weight_decay=1e-4, fused=True
-    )
+    optimizer = torch.optim.SGD(model.parameters(), options.learning_rate, 0.9, weight_decay=1e-4)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer,
         lambda step: (

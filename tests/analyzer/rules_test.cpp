@@ -288,6 +288,26 @@ TEST_F(Rules, LossNotDecreasingSeesThroughNoiseAndComesAfterItsCauses) {
               IsEmpty());
 }
 
+TEST_F(Rules, AFewBadBatchesDoNotHideAFallingLoss) {
+  EXPECT_THAT(findings(60,
+                       [](Script& s) {
+                         s[loss] = {s.step < 10 ? 0.9F : s.step % 9 == 5 ? 3.0F : 0.1F};
+                       }),
+              IsEmpty());
+}
+
+TEST_F(Rules, ASideWritersFindingComesAfterTheTrainersWhateverItsStep) {
+  run(5, [](Script& s) {
+    if (s.step == 3) s[w2][0] = NAN;
+  });
+  Hook evaluator(dir, {.worker = "evaluator"});
+  evaluator.save_tensor("x", floats({NAN}).view());
+  evaluator.close();
+  EXPECT_THAT(analyze(Trial(dir)).findings,
+              ElementsAre(testing::Field(&Finding::worker, "worker_0"),
+                          testing::Field(&Finding::worker, "evaluator")));
+}
+
 TEST_F(Rules, AGapIsAFinding) {
   Hook hook(dir);
   hook.save_scalar("x", 1);

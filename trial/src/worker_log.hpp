@@ -3,6 +3,7 @@
 #include <deque>
 #include <unordered_map>
 
+#include <tensortap/hook_config.hpp>
 #include <tensortap/trial.hpp>
 
 #include "segment.hpp"
@@ -53,7 +54,7 @@ class WorkerLog {
 
   std::string name() const { return folder_.filename(); }
   /// False for a side writer.
-  bool ranked() const { return name().starts_with("worker_"); }
+  bool ranked() const { return is_ranked(name()); }
   TrialState state() const { return state_; }
   const std::deque<Attempt>& attempts() const { return attempts_; }
   /// In order, and none of them empty.

@@ -32,7 +32,8 @@ struct RuleOutcome {
 
 /// What the rules made of a trial.
 struct Analysis {
-  /// Root cause first: by step, then by order of execution. Symptoms and notes come last.
+  /// Root cause first: by step, then by order of execution. Side writers' findings, symptoms
+  /// and notes come last.
   std::vector<Finding> findings;
   std::vector<RuleOutcome> rules;
   /// No rule could be evaluated, or one that was asked for by name could not.

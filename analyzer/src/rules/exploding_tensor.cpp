@@ -116,7 +116,8 @@ class ExplodingTensor : public Rule {
     if (info.role == Role::input) {
       message += " It came in with the batch.";
     } else if (info.role == Role::weight || info.role == Role::bias) {
-      if (view.step.global_step() == 0) message += " It was so before training began.";
+      if (view.step.global_step() == 0 && may_train(view.step.mode))
+        message += " It was so before training began.";
       if (histories_[record.tensor].gradient_was_finite)
         message += " Its last saved gradient was finite, which points to the update.";
     } else if (before != nullptr && before->stats.all_finite() && before->stats.count > 0 &&

@@ -16,11 +16,36 @@ double mean_of(std::span<const double> values) {
   return std::reduce(values.begin(), values.end()) / static_cast<double>(values.size());
 }
 
-/// The variance from step to step, which a trend does not inflate.
-double noise_of(std::span<const double> values) {
-  double squares = 0;
-  for (size_t i = 1; i < values.size(); ++i) squares += std::pow(values[i] - values[i - 1], 2);
-  return squares / static_cast<double>(2 * std::max<size_t>(values.size() - 1, 1));
+double median_of(std::vector<double> values) {
+  const auto middle = values.begin() + std::ssize(values) / 2;
+  std::ranges::nth_element(values, middle);
+  return values.empty() ? 0 : *middle;
+}
+
+/// Where a stretch of losses lies, and how far one of them strays. Straying is measured from step
+/// to step, so that a trend does not count.
+struct Level {
+  double centre;
+  double noise;
+};
+
+std::vector<double> changes_of(std::span<const double> values) {
+  std::vector<double> changes;
+  for (size_t i = 1; i < values.size(); ++i) changes.push_back(std::abs(values[i] - values[i - 1]));
+  return changes;
+}
+
+Level by_mean(std::span<const double> values) {
+  const std::vector<double> changes = changes_of(values);
+  const double squares = std::inner_product(changes.begin(), changes.end(), changes.begin(), 0.0);
+  return {mean_of(values),
+          std::sqrt(squares / static_cast<double>(2 * std::max<size_t>(changes.size(), 1)))};
+}
+
+/// A few bad batches swell the mean's noise, and hide a fall that this sees. For normal noise, the
+/// factor turns the median change into the uncertainty that each value leaves in a median.
+Level by_median(std::span<const double> values) {
+  return {median_of({values.begin(), values.end()}), 1.31 * median_of(changes_of(values))};
 }
 
 class LossNotDecreasing : public Rule {
@@ -73,11 +98,15 @@ class LossNotDecreasing : public Rule {
   };
 
   bool fell(std::span<const double> start, std::span<const double> end) const {
-    const double error = std::sqrt(noise_of(end) * (1 / static_cast<double>(start.size()) +
-                                                    1 / static_cast<double>(end.size())));
     // A single step is judged more strictly, since it may be an outlier.
-    const double margin = standard_errors * error * (start.size() == 1 ? 2 : 1);
-    return mean_of(start) - mean_of(end) > std::max(share_ * std::abs(mean_of(start)), margin);
+    const double errors =
+        standard_errors * (start.size() == 1 ? 2 : 1) *
+        std::sqrt(1 / static_cast<double>(start.size()) + 1 / static_cast<double>(end.size()));
+    return std::ranges::any_of(std::array{by_mean, by_median}, [&](const auto level) {
+      const double first = level(start).centre;
+      const Level last = level(end);
+      return first - last.centre > std::max(share_ * std::abs(first), errors * last.noise);
+    });
   }
 
   size_t window_;

@@ -7,6 +7,10 @@
 
 namespace tensortap {
 
+/// Whether a worker is one of the training job's ranks, and so numbers its steps as the others do.
+/// Any other is a side writer.
+inline bool is_ranked(std::string_view worker) { return worker.starts_with("worker_"); }
+
 /// Which of several workers write.
 enum class IncludeWorkers : uint8_t {
   /// Every worker writes `health`, and only worker_0 writes the rest.
@@ -61,7 +65,7 @@ struct HookConfig {
   void find_rank();
 
   /// Whether this is worker_0 or a side writer, and so saves every included collection.
-  bool leads() const { return worker == "worker_0" || !worker.starts_with("worker_"); }
+  bool leads() const { return worker == "worker_0" || !is_ranked(worker); }
   /// Whether this worker writes anything but shards.
   bool writes() const { return !dry_run && (leads() || include_workers != IncludeWorkers::one); }
 
