@@ -55,11 +55,14 @@ include(CheckLanguage)
 set(CMAKE_CUDA_HOST_COMPILER ${CMAKE_CXX_COMPILER} CACHE FILEPATH "The compiler that nvcc calls")
 check_language(CUDA)
 if(CMAKE_CUDA_COMPILER)
-  # Newer GPUs compile the last one's PTX when they first run it.
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING "The GPUs to compile for")
-  set(CMAKE_CUDA_STANDARD 20)
-  set(CMAKE_CUDA_RUNTIME_LIBRARY Static)
+  set(TENSORTAP_CUDA_ARCHITECTURES 75-real 80-real 90 CACHE STRING
+      "The GPUs to compile for. Newer ones compile the last one's PTX when they first run it")
+  # A CUDA build of LibTorch has put its own flags and GPUs here.
+  set(CMAKE_CUDA_FLAGS "$CACHE{CMAKE_CUDA_FLAGS}")
   enable_language(CUDA)
+  # Debian 12's CMake, 3.25.1, does not know the flag.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 else()
   message(STATUS "nvcc was not found: GPU tensors will be copied to the host")
 endif()

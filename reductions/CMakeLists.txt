@@ -10,6 +10,8 @@ set_source_files_properties(src/kernels.cpp PROPERTIES
 if(CMAKE_CUDA_COMPILER)
   target_sources(tensortap_reductions PRIVATE src/gpu/cuda.cu)
   target_compile_options(tensortap_reductions PRIVATE $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+  set_target_properties(tensortap_reductions PROPERTIES
+    CUDA_ARCHITECTURES "${TENSORTAP_CUDA_ARCHITECTURES}" CUDA_STANDARD 20 CUDA_RUNTIME_LIBRARY Static)
 else()
   target_sources(tensortap_reductions PRIVATE src/gpu/no_cuda.cpp)
 endif()

@@ -1,6 +1,6 @@
 """Makes a folder that runs the GPU tests and benchmarks on a host with no network.
 
-It holds the sources, the wheel unpacked, and the C libraries that the C++ checks build against.
+It holds the sources, the wheel unpacked, and headers. The C++ checks link the wheel's libraries.
 """
 
 import json
@@ -16,10 +16,12 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[1]
 ENVIRONMENT = Path(os.environ["CONDA_PREFIX"])
 PACKAGES = ("cli11", "fmt", "hdf5", "libhwy", "nlohmann_json", "pcre2", "xxhash", "zstd")
-WANTED = re.compile(
-    r"include/.*\.(h|hpp)|(lib|share)/cmake/(?!hdf5|pcre2|zstd).*|lib/lib(fmt|hdf5|hwy\w*|pcre2-8|xxhash|zstd)\.so.*"
-)
-FROM_THE_HOST = ("libgcc_s", "libstdc++")
+WANTED = re.compile(r"include/.*\.(h|hpp)|share/cmake/.*|lib/cmake/(fmt|hwy)/.*-version\.cmake")
+# The packages' own files would name libraries that the bundle does without.
+CMAKE_PACKAGES = {
+    "fmt": "INTERFACE_COMPILE_DEFINITIONS FMT_HEADER_ONLY",
+    "hwy": 'INTERFACE_LINK_LIBRARIES "${CMAKE_CURRENT_LIST_DIR}/../../libhwy.so"',
+}
 MOST_BYTES = 55_000_000
 
 
@@ -32,17 +34,18 @@ def copy(source: Path, target: Path) -> None:
     shutil.copy(source, target)
 
 
-def add_libraries(prefix: Path) -> None:
+def add_headers(prefix: Path) -> None:
     for record in ENVIRONMENT.glob("conda-meta/*.json"):
         package = json.loads(record.read_bytes())
         for name in package["files"] if package["name"] in PACKAGES else ():
             if WANTED.fullmatch(name):
-                (prefix / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copy(ENVIRONMENT / name, prefix / name, follow_symlinks=False)
-    for needed in re.findall(r"=> (\S+)", output_of("ldd", ENVIRONMENT / "lib/libhdf5.so")):
-        path = Path(needed)
-        if path.resolve().is_relative_to(ENVIRONMENT) and not path.name.startswith(FROM_THE_HOST):
-            copy(path, prefix / "lib" / path.name)
+                copy(ENVIRONMENT / name, prefix / name)
+    for name, properties in CMAKE_PACKAGES.items():
+        (prefix / f"lib/cmake/{name}/{name}-config.cmake").write_text(
+            f"add_library({name}::{name} INTERFACE IMPORTED)\n"
+            f"set_target_properties({name}::{name} PROPERTIES {properties}\n"
+            '  INTERFACE_INCLUDE_DIRECTORIES "${CMAKE_CURRENT_LIST_DIR}/../../../include")\n'
+        )
 
 
 def main(bundle: Path) -> None:
@@ -62,15 +65,13 @@ def main(bundle: Path) -> None:
                 bundle / "python",
                 [name for name in archive.namelist() if not name.startswith("tensortap.scripts")],
             )
-    add_libraries(bundle / "libraries")
+    add_headers(bundle / "headers")
     copy(ROOT / "scripts/run_gpu_bundle.py", bundle / "run.py")
 
     size = sum(path.lstat().st_size for path in bundle.rglob("*") if not path.is_dir())
     if size > MOST_BYTES:
         sys.exit(f"the bundle has grown to {size / 1e6:.1f} MB")
-    print(
-        f"{bundle}: {size / 1e6:.1f} MB. Copy it, links and all, to the GPU host and run: python3 run.py"
-    )
+    print(f"{bundle}: {size / 1e6:.1f} MB. Copy it to the GPU host and run: python3 run.py")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from xml.etree import ElementTree
 import torch
 
 BUNDLE = Path(__file__).resolve().parent
-SOURCE, LOGS, LIBRARIES = BUNDLE / "source", BUNDLE / "logs", BUNDLE / "libraries"
+SOURCE, LOGS = BUNDLE / "source", BUNDLE / "logs"
 ON_GPU = torch.cuda.is_available()
 DEADLINE = time.monotonic() + 465
 Row = tuple[str, str, str, str]
@@ -83,9 +83,18 @@ def python_tests(scratch: Path) -> list[Row]:
     return rows
 
 
-def cpp_checks(build: Path) -> list[Row]:
-    prefixes = f"-DCMAKE_PREFIX_PATH={LIBRARIES};{torch.utils.cmake_prefix_path}"
-    # PyTorch's CMake package would otherwise ask the GPU what it is.
+def make_prefix(prefix: Path) -> Path:
+    """Puts the headers together with the wheel's libraries, under the names that CMake looks for."""
+    shutil.copytree(BUNDLE / "headers", prefix)
+    for library in (BUNDLE / "python/tensortap.libs").iterdir():
+        (prefix / "lib" / library.name).symlink_to(library)
+        (prefix / "lib" / f"{library.name.rpartition('-')[0]}.so").symlink_to(library)
+    return prefix
+
+
+def cpp_checks(scratch: Path) -> list[Row]:
+    build, libraries = scratch / "build", make_prefix(scratch / "prefix")
+    prefixes = f"-DCMAKE_PREFIX_PATH={libraries};{torch.utils.cmake_prefix_path}"
     verdict = run(
         "build",
         "cmake",
@@ -94,9 +103,9 @@ def cpp_checks(build: Path) -> list[Row]:
         "-B",
         build,
         prefixes,
-        f"-DHDF5_ROOT={LIBRARIES}",
+        f"-DHDF5_ROOT={libraries}",
         "-DHDF5_NO_FIND_PACKAGE_CONFIG_FILE=ON",
-        "-DTORCH_CUDA_ARCH_LIST=9.0",
+        "-DTORCH_CUDA_ARCH_LIST=9.0",  # Unused, but PyTorch's package would ask a GPU for it.
         "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON",
     )
     if verdict == "passed":
@@ -119,7 +128,7 @@ def cpp_checks(build: Path) -> list[Row]:
         ("kernels", "Stats and copies against the CPU's"),
         ("adapter", "adapter against plain copies"),
     ):
-        verdict = run(check, program, check)
+        verdict = run(check, program, check, scratch / check)
         rows.append((f"C++: {meaning} [{'cuda' if ON_GPU else 'cpu'}]", "", "", verdict))
         if not ON_GPU:
             rows.append((f"C++: {meaning} [cuda]", "", "", "skipped"))
@@ -137,6 +146,7 @@ def cpp_checks(build: Path) -> list[Row]:
                 "kns=tensortap",
                 program,
                 "kernels",
+                scratch / tool,
                 seconds=50,
             )
         rows.append((f"compute-sanitizer: {tool}", "", "", verdict))
@@ -158,7 +168,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor() as pool:
         jobs = [
             pool.submit(python_tests, Path(scratch)),
-            pool.submit(cpp_checks, Path(scratch, "build")),
+            pool.submit(cpp_checks, Path(scratch)),
         ]
         rows = [("what", "figure", "target", "result"), *jobs[0].result(), *jobs[1].result(), *rows]
 

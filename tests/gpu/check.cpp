@@ -1,8 +1,6 @@
 // Checks the kernels, or the LibTorch adapter, on a GPU if there is one and otherwise on the CPU.
 // It uses no test framework, so that a host with nothing but LibTorch can build it.
 
-#include <unistd.h>
-
 #include <iostream>
 
 #include <tensortap/gpu.hpp>
@@ -72,6 +70,10 @@ void check_adapter(torch::Device device, const std::filesystem::path& dir) {
   model->to(device);
   torch::optim::Adam optimizer(model->parameters());
   const at::Tensor weight = model->parameters()[0];
+  {
+    const TorchHook unused(dir);
+  }
+  require(!exists(dir), "an unused hook left its directory");
   TorchHook hook(dir, {.save_config = {.save_interval = 1}, .save_all = true});
   hook.register_module(*model);
   hook.wrap_optimizer(optimizer);
@@ -103,16 +105,14 @@ void check_adapter(torch::Device device, const std::filesystem::path& dir) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  const std::string check = argc == 2 ? argv[1] : "";
-  if (check != "kernels" && check != "adapter") throw Error("usage: gpu_check kernels|adapter");
+  const std::string check = argc == 3 ? argv[1] : "";
+  if (check != "kernels" && check != "adapter")
+    throw Error("usage: gpu_check kernels|adapter NEW_DIRECTORY");
   torch::manual_seed(0);
   const torch::Device device =
       torch::cuda::is_available() ? torch::Device(torch::kCUDA, 0) : torch::kCPU;
-  const auto dir =
-      std::filesystem::temp_directory_path() / ("tensortap-check-" + std::to_string(getpid()));
   if (check == "kernels") check_kernels(device);
-  if (check == "adapter") check_adapter(device, dir);
-  std::filesystem::remove_all(dir);
+  if (check == "adapter") check_adapter(device, argv[2]);
   std::cout << check << " passed on " << device << '\n';
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

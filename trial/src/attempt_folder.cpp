@@ -2,6 +2,9 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
+#include <ftw.h>
+
+#include <cstdio>
 
 #include "layout.hpp"
 
@@ -9,10 +12,21 @@ namespace tensortap {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// PyTorch's own builds export a copy of std::filesystem::remove_all that crashes.
+void remove_tree(const fs::path& folder) {
+  nftw(
+      folder.c_str(), [](const char* path, auto...) { return std::remove(path); }, 4,
+      FTW_DEPTH | FTW_PHYS);
+}
+
+}  // namespace
+
 AttemptFolder::Created::~Created() {
   if (keep) return;
   std::error_code ignored;
-  if (!attempt.empty()) fs::remove_all(attempt, ignored);
+  if (!attempt.empty()) remove_tree(attempt);
   // A folder that another worker has begun to use is not empty, and stays.
   for (const fs::path& path : others) fs::remove(path, ignored);
 }
@@ -48,7 +62,7 @@ AttemptFolder::AttemptFolder(const fs::path& directory, const WriterOptions& opt
                     directory.string()));
   }
   created_.attempt = path_ = layout::unfinished(layout::attempt.at(worker, earlier));
-  remove_all(path_, error);
+  remove_tree(path_);
   create_directory(path_, error);
   if (error)
     throw Error(fmt::format("cannot write to {}: {}", directory.string(), error.message()));
