@@ -200,7 +200,7 @@ def main(scratch: Path) -> None:
         labels,
         scratch,
         bandwidth,
-    )  # type: ignore[call-overload]
+    )
 
 
 if __name__ == "__main__":

@@ -10,9 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import tensortap.pytorch as tt
 import torch
 from torch import nn
+
+import tensortap.pytorch as tt
 
 SIX = tt.ReductionConfig(["min", "max", "mean", "std"], norms=["l1", "l2"])
 STATE = ["weights", "biases", "gradients"]
@@ -140,7 +141,8 @@ def compare(
             loop.turn(steps_in_turn)
 
     plain = loops["plain"].seconds
-    row = f"{name:<13}{1e6 * statistics.median(plain):>9.0f}{1e6 * read.seconds / turns / steps_in_turn:>8.0f}"
+    row = f"{name:<13}{1e6 * statistics.median(plain):>9.0f}"
+    row += f"{1e6 * read.seconds / turns / steps_in_turn:>8.0f}"
     for key in ("six", "by hand", "health", "idle", "control"):
         added = [1e6 * (own - base) for own, base in zip(loops[key].seconds, plain, strict=True)]
         low, middle, high = statistics.quantiles(added)
@@ -153,7 +155,8 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.manual_seed(0)
     print(
-        f"\n{'PyTorch, us':<13}{'step':>9}{'a read':>8}{'six reductions':>15}{'by hand':>15}{'health':>15}{'nothing due':>15}{'no hook':>15}"
+        f"\n{'PyTorch, us':<13}{'step':>9}{'a read':>8}{'six reductions':>15}"
+        f"{'by hand':>15}{'health':>15}{'nothing due':>15}{'no hook':>15}"
     )
     for name, (model, batch, turns, steps) in models().items():
         compare(

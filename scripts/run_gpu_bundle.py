@@ -84,7 +84,7 @@ def python_tests(scratch: Path) -> list[Row]:
 
 
 def make_prefix(prefix: Path) -> Path:
-    """Puts the headers together with the wheel's libraries, under the names that CMake looks for."""
+    """Joins the headers and the wheel's libraries, under the names that CMake looks for."""
     shutil.copytree(BUNDLE / "headers", prefix)
     for library in (BUNDLE / "python/tensortap.libs").iterdir():
         (prefix / "lib" / library.name).symlink_to(library)

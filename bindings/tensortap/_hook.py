@@ -47,7 +47,7 @@ class _Settled:
 class BaseHook:
     """Saves the chosen tensors into `out_dir`; with nothing chosen, `health` at every step.
 
-    It closes on `close()`, on leaving a `with` block, and at exit. docs/python.md has the arguments.
+    It closes on `close()`, on leaving a `with` block, and at exit. Arguments: docs/python.md.
     """
 
     def __init__(

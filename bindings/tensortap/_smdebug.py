@@ -161,7 +161,8 @@ class _WorkerImport:
     def finish(self) -> None:
         if self._has_reductions:
             self._importer.report_not_observed(
-                "statistics that smdebug did not save; the rules pass over tensors that have only its reductions"
+                "statistics that smdebug did not save; "
+                "the rules pass over tensors that have only its reductions"
             )
         self._importer.finish((self._source / "training_job_end.ts").exists())
 

@@ -52,7 +52,7 @@ def _saved_steps(trial: Trial, start: int, end: int | None) -> Iterator[int]:
 def invoke_rule(
     rule_obj: Rule, start_step: int = 0, end_step: int | None = None, raise_eval_cond: bool = False
 ) -> list[int]:
-    """Runs a rule at each saved step, following a live run, and returns the steps at which it fired.
+    """Runs a rule at each saved step, following a live run, and returns the steps where it fired.
 
     A step that lacks the rule's tensors is passed over, but if all do, that error is raised. With
     `raise_eval_cond`, the first firing raises RuleEvaluationConditionMet.

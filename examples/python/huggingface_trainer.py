@@ -6,9 +6,10 @@ A tiny GPT-2 learns to count on from a random token.
 import argparse
 import tempfile
 
-import tensortap.pytorch as tt
 import torch
 from transformers import GPT2Config, GPT2LMHeadModel, Trainer, TrainingArguments
+
+import tensortap.pytorch as tt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out-dir", default="runs/huggingface")

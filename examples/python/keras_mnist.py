@@ -3,8 +3,9 @@
 import argparse
 
 import keras
-import tensortap.keras as tt
 from digits import load_digits
+
+import tensortap.keras as tt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out-dir", default="runs/keras_mnist")

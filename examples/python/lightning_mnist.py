@@ -3,11 +3,12 @@
 import argparse
 
 import lightning
-import tensortap.pytorch as tt
 import torch
 from digits import load_digits
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
+
+import tensortap.pytorch as tt
 
 
 class Classifier(lightning.LightningModule):

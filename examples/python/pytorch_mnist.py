@@ -2,10 +2,11 @@
 
 import argparse
 
-import tensortap.pytorch as tt
 import torch
 from digits import load_digits
 from torch import nn
+
+import tensortap.pytorch as tt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out-dir", default="runs/pytorch_mnist")

@@ -1,6 +1,7 @@
 import pytest
-import tensortap.pytorch as tt
 import torch
+
+import tensortap.pytorch as tt
 
 
 class Net(torch.nn.Module):

@@ -7,9 +7,10 @@ import threading
 import ml_dtypes
 import numpy as np
 import pytest
+import torch
+
 import tensortap
 import tensortap.pytorch as tt
-import torch
 from tensortap import exceptions
 from tensortap.rules import Rule, invoke_rule
 from tensortap.trials import StepState, create_trial

@@ -12,11 +12,12 @@ import weakref
 
 import numpy as np
 import pytest
-import tensortap.pytorch as tt
 import torch
-from tensortap.exceptions import TensorUnavailableForStep
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+
+import tensortap.pytorch as tt
+from tensortap.exceptions import TensorUnavailableForStep
 
 TRAIN, EVAL = tt.modes.TRAIN, tt.modes.EVAL
 

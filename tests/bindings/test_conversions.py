@@ -6,9 +6,10 @@ import sys
 
 import numpy as np
 import pytest
-import tensortap.pytorch as tt
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from tensorboard.compat.proto import event_pb2, types_pb2
+
+import tensortap.pytorch as tt
 from tensortap.exceptions import Error, TensorUnavailableForStep
 
 COMMAND = (sys.executable, "-m", "tensortap")

@@ -4,8 +4,9 @@ import sys
 import keras
 import numpy as np
 import pytest
-import tensortap.keras as tt
 import torch
+
+import tensortap.keras as tt
 
 TRAIN, EVAL, PREDICT = tt.modes.TRAIN, tt.modes.EVAL, tt.modes.PREDICT
 RANDOM = np.random.default_rng(0)
@@ -135,7 +136,8 @@ def test_health_with_validation_a_frozen_layer_and_a_checkpoint_is_clean(out, an
 def test_another_back_end_saves_weights_losses_and_metrics_and_says_so(run, out):
     script = f"""
 import keras, numpy as np, tensortap.keras as tt
-model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="dense")])
+dense = keras.layers.Dense(1, use_bias=False, kernel_initializer="ones", name="dense")
+model = keras.Sequential([keras.Input((1,)), dense])
 model.compile(keras.optimizers.SGD(0.25), "mse", metrics=["mae"])
 hook = tt.KerasHook({str(out)!r}, save_all=True, save_config=tt.SaveConfig(save_interval=1))
 model.fit(np.ones((3, 1)), np.zeros((3, 1)), batch_size=1, epochs=2, verbose=0, callbacks=[hook])

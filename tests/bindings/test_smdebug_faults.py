@@ -6,8 +6,10 @@ import sys
 
 import numpy as np
 import pytest
-import tensortap.pytorch as tt
 import torch
+from torch import nn
+
+import tensortap.pytorch as tt
 from tensortap.exceptions import (
     ConfigError,
     DamagedTrial,
@@ -15,7 +17,6 @@ from tensortap.exceptions import (
     InvalidCollectionConfiguration,
     NoMoreData,
 )
-from torch import nn
 
 
 def test_a_statistic_has_one_definition_whether_or_not_the_tensor_is_whole(

@@ -1,8 +1,9 @@
 """Where steps begin and end, and which mode they have."""
 
 import pytest
-import tensortap.pytorch as tt
 import torch
+
+import tensortap.pytorch as tt
 from tensortap.exceptions import Error
 
 TRAIN, EVAL, PREDICT, GLOBAL = tt.modes.TRAIN, tt.modes.EVAL, tt.modes.PREDICT, tt.modes.GLOBAL
@@ -125,7 +126,7 @@ def test_the_default_is_health_and_a_healthy_run_is_clean(read, analyze, net, op
     with tt.Hook(out) as hook:
         hook.register_module(net)
         assert hook.wrap_optimizer(optimizer) is optimizer
-        for step in range(41):
+        for _ in range(41):
             optimizer.zero_grad()
             loss = net(x).square().mean()
             hook.record_loss(loss)
@@ -141,5 +142,5 @@ def test_the_default_is_health_and_a_healthy_run_is_clean(read, analyze, net, op
         "gradient/Net_fc1.weight",
     ]
     steps, norms = trial.tensor("gradient/Net_fc1.weight").series("l2")
-    assert (steps[-1], norms[-1]) == (step, pytest.approx(net.fc1.weight.grad.norm().item()))
+    assert (steps[-1], norms[-1]) == (40, pytest.approx(net.fc1.weight.grad.norm().item()))
     assert [rule["status"] for rule in analyze(out)["rules"]] == ["passed"] * 5

@@ -2,6 +2,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 import tensortap
 
 EXAMPLES = Path(__file__).parents[2] / "examples/python"

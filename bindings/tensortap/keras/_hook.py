@@ -82,7 +82,10 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
     def _say_what_is_missing(self) -> None:
         if self._torch is not None:
             return
-        text = f"gradients, layers, inputs, outputs and optimizer variables need Keras's torch back end, not {keras.backend.backend()}"
+        text = (
+            "gradients, layers, inputs, outputs and optimizer variables need "
+            f"Keras's torch back end, not {keras.backend.backend()}"
+        )
         self._engine.report_not_observed(text)
         builtin = _core.builtin_collections()
         asked = [

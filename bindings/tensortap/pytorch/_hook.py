@@ -70,7 +70,8 @@ class Hook(BaseHook):
         """Captures what a loss module returns, as `<its class>_output_0`."""
         if not isinstance(loss_module, torch.nn.Module):
             raise ConfigError(
-                f"expected a torch.nn.Module, not {type(loss_module).__name__}; pass a function's result to record_loss"
+                f"expected a torch.nn.Module, not {type(loss_module).__name__}; "
+                "pass a function's result to record_loss"
             )
         if loss_module not in self._losses:
             self._losses[loss_module] = LossCall(

@@ -2,7 +2,7 @@
 
 Forward hooks travel into pickles and copies, break `torch.jit.script`, and turn off the transformer
 layers' fast path; global ones slow every module in the process. So a tap takes the slot that
-`Module.compile` uses, `_compiled_call_impl`, which `Module.__call__` prefers and all of those ignore.
+`Module.compile` uses, `_compiled_call_impl`, which `Module.__call__` prefers and those all ignore.
 """
 
 from __future__ import annotations
