@@ -15,9 +15,10 @@ sysroot=$("$CXX" -print-sysroot)
 gcc_dir=$(dirname "$("$CXX" -print-libgcc-file-name)")
 python - "$1/compile_commands.json" <<'PYTHON' |
 import json, sys
-# clang cannot take nvcc's command line. The kernel's arithmetic is checked through its host build.
 files = (entry["file"] for entry in json.load(open(sys.argv[1])))
-print(*(file for file in files if not file.endswith(".cu")), sep="\0", end="")
+ours = (file for file in files if not file.startswith(sys.prefix))  # nanobind comes as source.
+# clang cannot take nvcc's command line. The kernel's arithmetic is checked through its host build.
+print(*(file for file in ours if not file.endswith(".cu")), sep="\0", end="")
 PYTHON
   xargs -0 -n 1 -P "$(nproc)" clang-tidy --quiet -p "$1" --config-file=.clang-tidy \
     --extra-arg=--sysroot="$sysroot" --extra-arg=--gcc-install-dir="$gcc_dir" \

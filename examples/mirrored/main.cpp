@@ -174,7 +174,7 @@ class Mirrored {
 };
 
 std::vector<torch::Device> devices_for(int replicas) {
-  const auto gpus = static_cast<int>(torch::cuda::device_count());
+  const int gpus = static_cast<uint8_t>(torch::cuda::device_count());
   std::vector<torch::Device> devices(replicas > 0 ? replicas : gpus > 0 ? gpus : 2, torch::kCPU);
   for (size_t i = 0; gpus > 0 && i < devices.size(); ++i)
     devices[i] = {torch::kCUDA, static_cast<c10::DeviceIndex>(i % gpus)};
