@@ -56,7 +56,7 @@ TensorInfo learning_rate_info(size_t optimizer, size_t group) {
 
 void include_layer(Collection& collection, const std::string& layer, bool inputs, bool outputs,
                    bool inner) {
-  const std::string start = "^" + Pattern::literal(layer) + (inner ? R"(\..+)" : "");
+  const std::string start = fmt::format("^{}{}", Pattern::literal(layer), inner ? R"(\..+)" : "");
   if (inputs) collection.include(start + R"(_input_\d+$)");
   if (outputs) collection.include(start + R"(_output_\d+$)");
 }
