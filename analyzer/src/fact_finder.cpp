@@ -39,8 +39,7 @@ void FactFinder::link(const std::vector<TensorInfo>& tensors) {
   sources_.clear();
   for (const TensorInfo& info : tensors) {
     const auto source = numbers.find(info.source);
-    const bool linked =
-        source != numbers.end() && Roles{Role::gradient, Role::activation_gradient}.has(info.role);
+    const bool linked = source != numbers.end() && gradient_roles.has(info.role);
     sources_.push_back(linked ? std::optional(source->second) : std::nullopt);
   }
 }

@@ -7,11 +7,6 @@
 #include "hook_state.hpp"
 
 namespace tensortap {
-namespace {
-
-constexpr Roles gradient_roles{Role::gradient, Role::activation_gradient};
-
-}  // namespace
 
 bool Hook::can_read(const TensorView& tensor) {
   if (!in_graph_capture(tensor)) return true;

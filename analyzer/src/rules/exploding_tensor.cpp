@@ -6,7 +6,6 @@
 namespace tensortap {
 namespace {
 
-constexpr Roles gradient_roles{Role::gradient, Role::activation_gradient};
 constexpr Roles activation_roles{Role::input, Role::output, Role::layer_input, Role::layer_output};
 
 /// A loss scaler halves its scale at each overflow, so by this many in a row it has had its chance.

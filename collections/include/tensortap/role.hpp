@@ -63,6 +63,9 @@ inline constexpr Roles forward_roles{Role::input,        Role::output,
                                      Role::label,        Role::layer_input,
                                      Role::layer_output, Role::activation_gradient};
 
+/// The roles that a backward pass produces, and that a loss scale multiplies.
+inline constexpr Roles gradient_roles{Role::gradient, Role::activation_gradient};
+
 /// The names of the built-in collections.
 std::vector<std::string> builtin_collections();
 
