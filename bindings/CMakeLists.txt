@@ -1,6 +1,6 @@
-nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/arrays.cpp src/capture.cpp src/config.cpp src/importer.cpp src/module.cpp src/reading.cpp)
-target_link_libraries(_core PRIVATE tensortap::hook ${tensortap_fmt})
+file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
+nanobind_add_module(_core STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS ${sources})
+target_link_libraries(_core PRIVATE tensortap::analyzer tensortap::hook ${tensortap_fmt})
 
 # The build tree gets an importable package: the module and its stub, among links to the sources.
 set(package ${PROJECT_BINARY_DIR}/python/tensortap)

@@ -16,6 +16,9 @@ struct Options {
   std::string directory;
   std::string format = "text";
   std::vector<std::string> rules;
+  std::string rules_file;
+  bool follow = false;
+  bool stop = false;
   std::string tensor;
   std::string mode = "global";
   std::string worker;
@@ -31,5 +34,6 @@ int diagnose(const Options& options);
 int list(const Options& options);
 int show(const Options& options);
 int list_rules(const Options& options);
+int verify(const Options& options);
 
 }  // namespace tensortap::cli

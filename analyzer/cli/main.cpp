@@ -19,11 +19,18 @@ int run(int argc, char** argv) {
   app.add_option("--rule", options.rules, "Run this rule and not all; may be repeated")
       ->type_name("NAME[:param=value,...]")
       ->allow_extra_args(false);
+  app.add_option("--rules", options.rules_file, "Read rules and parameters from a JSON file")
+      ->type_name("FILE");
+  CLI::Option* follow =
+      app.add_flag("--follow", options.follow, "Report as the run goes, until it ends or dies");
+  app.add_flag("--stop", options.stop, "Ask the run to stop at the first error")->needs(follow);
 
   CLI::App* ls = app.add_subcommand("ls", "List what was saved");
   CLI::App* one = app.add_subcommand("show", "Print one tensor's statistics over time");
   CLI::App* rules = app.add_subcommand("rules", "List the rules and their parameters");
-  for (CLI::App* command : {&app, ls, one, rules}) {
+  CLI::App* check = app.add_subcommand("verify", "Check every checksum");
+  check->add_option("DIR", options.directory, "A trial directory")->required();
+  for (CLI::App* command : {&app, ls, one, rules, check}) {
     command->add_option("--format", options.format, "The form of the output")
         ->check(CLI::IsMember({"text", "json"}));
   }
@@ -51,6 +58,7 @@ int run(int argc, char** argv) {
   }
   if (ls->parsed()) return list(options);
   if (one->parsed()) return show(options);
+  if (check->parsed()) return verify(options);
   if (rules->parsed()) return list_rules(options);
   if (app.count("DIR") == 0) throw Error("no trial directory was given; see trial-analyze --help");
   return diagnose(options);

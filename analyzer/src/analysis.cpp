@@ -15,12 +15,15 @@ std::vector<Verdict> judge_worker(const Trial& trial, const std::string& worker,
   std::ranges::transform(choices, rules.begin(), [](const RuleChoice& choice) {
     return choice.spec.create(choice.parameters);
   });
+  for (const auto& rule : rules) rule->begin(trial, worker);
   FactFinder facts;
   const std::vector<TensorInfo>& tensors = trial.tensors();
-  trial.for_each_step(worker, [&](const Step& step, std::span<const Record> records) {
+  for (StepReader reader(trial, worker); reader.next();) {
+    const Step& step = reader.step();
+    const std::span<const Record> records = reader.records();
     const StepView view{step, records, tensors, facts.update(step, records, tensors)};
     for (const auto& rule : rules) rule->observe(view);
-  });
+  }
   std::vector<Verdict> verdicts(rules.size());
   std::ranges::transform(rules, verdicts.begin(), &Rule::verdict);
   return verdicts;

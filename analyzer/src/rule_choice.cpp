@@ -1,29 +1,15 @@
 #include <fmt/format.h>
 
-#include <cctype>
 #include <charconv>
 #include <cmath>
 
 #include <tensortap/analysis.hpp>
+#include <tensortap/text.hpp>
 
 #include "rules/builtin.hpp"
 
 namespace tensortap {
 namespace {
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(' '), text.size()));
-  return text.substr(0, text.find_last_not_of(' ') + 1);
-}
-
-/// Makes snake_case and CamelCase compare equal.
-std::string squashed(std::string_view name) {
-  std::string letters;
-  for (const char c : name) {
-    if (c != '_') letters += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
-  return letters;
-}
 
 const RuleSpec& find_rule(std::string_view name) {
   std::vector<std::string> known;
@@ -58,8 +44,9 @@ std::map<std::string, std::string> parse_settings(std::string_view text) {
 }  // namespace
 
 const std::vector<RuleSpec>& builtin_rules() {
-  static const std::vector<RuleSpec> rules{exploding_tensor(), vanishing_gradient(),
-                                           loss_not_decreasing(), all_zero(), unchanged_tensor()};
+  static const std::vector<RuleSpec> rules{exploding_tensor(),    vanishing_gradient(),
+                                           loss_not_decreasing(), all_zero(),
+                                           unchanged_tensor(),    similar_across_runs()};
   return rules;
 }
 

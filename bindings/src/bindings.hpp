@@ -12,6 +12,8 @@
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
+#include <mutex>
+
 #include <tensortap/tensor_view.hpp>
 
 namespace tensortap::python {
@@ -31,6 +33,14 @@ struct OnStream {
 using AnyArray = std::variant<OnStream, DlArray>;
 using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
+/// Lets other Python threads run, but not into the reader, which serves one at a time.
+struct ReaderTurn {
+  static inline std::recursive_mutex mutex;
+  nb::gil_scoped_release release;
+  std::scoped_lock<std::recursive_mutex> lock{mutex};
+};
+using InTurn = nb::call_guard<ReaderTurn>;
+
 /// Valid while `array` lives. Throws Error for an element type or device that has no kernel.
 TensorView view_of(const AnyArray& array);
 
@@ -40,6 +50,7 @@ nb::ndarray<nb::numpy> to_numpy(Array array);
 void bind_config(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_reading(nb::module_& module);
+void bind_rules(nb::module_& module);
 void bind_importer(nb::module_& module);
 
 }  // namespace tensortap::python

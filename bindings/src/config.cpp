@@ -200,6 +200,9 @@ void bind_hook_config(nb::module_& module) {
       .def_rw("resume", &HookConfig::resume)
       .def_rw("dry_run", &HookConfig::dry_run)
       .def_rw("max_buffer_bytes", &HookConfig::max_buffer_bytes)
+      .def_rw("max_trial_bytes", &HookConfig::max_trial_bytes)
+      .def_rw("flight_recorder", &HookConfig::flight_recorder)
+      .def_rw("flight_recorder_steps", &HookConfig::flight_recorder_steps)
       .def_rw("export_tensorboard", &HookConfig::export_tensorboard)
       .def_prop_rw(
           "out_dir", [](const HookConfig& self) { return self.out_dir.string(); },

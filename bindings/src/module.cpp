@@ -26,5 +26,6 @@ NB_MODULE(_core, module) {
   python::bind_config(module);
   python::bind_capture(module);
   python::bind_reading(module);
+  python::bind_rules(module);
   python::bind_importer(module);
 }

@@ -1,19 +1,9 @@
-#include <mutex>
-
 #include <tensortap/trial.hpp>
 
 #include "bindings.hpp"
 
 namespace tensortap::python {
 namespace {
-
-/// Lets other Python threads run, but not into the reader, which serves one at a time.
-struct ReaderTurn {
-  static inline std::mutex mutex;
-  nb::gil_scoped_release release;
-  std::scoped_lock<std::mutex> lock{mutex};
-};
-using InTurn = nb::call_guard<ReaderTurn>;
 
 template <typename T>
 nb::ndarray<nb::numpy> column(DType dtype, const std::vector<T>& values) {

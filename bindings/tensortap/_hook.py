@@ -66,6 +66,9 @@ class BaseHook:
         resume: bool = False,
         worker: str | None = None,
         max_buffer_bytes: int | None = None,
+        max_trial_bytes: int | None = None,
+        flight_recorder: str | Iterable[str] | None = None,
+        flight_recorder_steps: int | None = None,
     ) -> None:
         if isinstance(out_dir, _core.HookConfig):
             config = out_dir
@@ -86,6 +89,13 @@ class BaseHook:
             config.worker = worker or ""
             if max_buffer_bytes is not None:
                 config.max_buffer_bytes = max(max_buffer_bytes, 0)
+            if max_trial_bytes is not None:
+                if max_trial_bytes < 0:
+                    raise ConfigError(f"max_trial_bytes cannot be {max_trial_bytes}")
+                config.max_trial_bytes = int(max_trial_bytes)
+            config.flight_recorder = _listed(flight_recorder)
+            if flight_recorder_steps is not None:
+                config.flight_recorder_steps = flight_recorder_steps
         self._open(config)
 
     def _open(self, config: _core.HookConfig) -> None:

@@ -39,6 +39,10 @@ void HookConfig::check() const {
         "the worker name '{}' names a folder; use at most 100 letters, digits, '_', '.' and '-'",
         worker));
   }
+  if (flight_recorder_steps < 1) {
+    throw ConfigError(
+        fmt::format("flight_recorder_steps must be at least 1, not {}", flight_recorder_steps));
+  }
   if (max_buffer_bytes < least_buffer_bytes) {
     throw ConfigError(fmt::format("max_buffer_bytes must be at least {}, not {}",
                                   least_buffer_bytes, max_buffer_bytes));

@@ -129,8 +129,11 @@ void read_hook(const Json& object, Parameters& parameters, HookConfig& config) {
       {"tensorboard_dir", [&](const Json& v) { config.tensorboard_dir = as_text(v); }},
       {"dry_run", [&](const Json& v) { config.dry_run = as_boolean(v); }},
       {"resume", [&](const Json& v) { config.resume = as_boolean(v); }},
-      {"max_buffer_bytes",
-       [&](const Json& v) { config.max_buffer_bytes = std::max<int64_t>(as_integer(v), 0); }},
+      {"max_buffer_bytes", [&](const Json& v) { config.max_buffer_bytes = as_size(v); }},
+      {"max_trial_bytes", [&](const Json& v) { config.max_trial_bytes = as_size(v); }},
+      {"flight_recorder", [&](const Json& v) { config.flight_recorder = as_texts(v); }},
+      {"flight_recorder_steps",
+       [&](const Json& v) { config.flight_recorder_steps = as_integer(v); }},
   });
   read_object(object, readers);
   config.include_regex = parameters.patterns;

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include <tensortap/error.hpp>
+#include <tensortap/text.hpp>
 
 namespace tensortap {
 namespace {
@@ -14,12 +15,6 @@ namespace {
   throw ConfigError(
       fmt::format("expected {}, not {}", kind,
                   value.is_structured() ? fmt::format("an {}", value.type_name()) : value.dump()));
-}
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view spaces = " \t\r\n";
-  text.remove_prefix(std::min(text.find_first_not_of(spaces), text.size()));
-  return text.substr(0, text.find_last_not_of(spaces) + 1);
 }
 
 /// The number or boolean that a string spells, in any letter case.
@@ -51,6 +46,12 @@ int64_t as_integer(const Json& value) {
   if (number != std::floor(number) || std::abs(number) > 0x1p63) expected("a whole number", value);
   // The largest int64, which Python users know as sys.maxsize, rounds up to 2^63.
   return number == 0x1p63 ? std::numeric_limits<int64_t>::max() : plain.get<int64_t>();
+}
+
+size_t as_size(const Json& value) {
+  const int64_t number = as_integer(value);
+  if (number < 0) expected("a number of bytes", value);
+  return number;
 }
 
 std::vector<Json> as_list(const Json& value) {

@@ -14,6 +14,7 @@ using Json = nlohmann::json;
 std::string as_text(const Json& value);
 bool as_boolean(const Json& value);
 int64_t as_integer(const Json& value);
+size_t as_size(const Json& value);
 
 /// An array's elements, or the pieces of a string between its commas. Commas inside brackets do
 /// not count, so that patterns such as `a{1,2}` stay whole.

@@ -3,6 +3,7 @@
 #include <array>
 
 #include <tensortap/error.hpp>
+#include <tensortap/text.hpp>
 
 namespace tensortap {
 namespace {
@@ -60,6 +61,28 @@ Role parse_role(std::string_view name) { return parse_enum<Role>("role", name, r
 
 Role parameter_role(std::string_view name) {
   return name.find("bias", name.find_last_of("./") + 1) == std::string_view::npos ? weight : bias;
+}
+
+bool TensorInfo::amend(const TensorInfo& later) {
+  bool added = false;
+  for (const auto field : {&TensorInfo::source, &TensorInfo::consumer}) {
+    if (!(this->*field).empty() || (later.*field).empty()) continue;
+    this->*field = later.*field;
+    added = true;
+  }
+  for (const std::string& collection : later.collections) {
+    if (std::ranges::count(collections, collection) > 0) continue;
+    collections.push_back(collection);
+    added = true;
+  }
+  return added;
+}
+
+Activation activation_of(std::string_view operation) {
+  const std::string name = squashed(operation.substr(0, operation.find("Backward")));
+  if (name == "relu" || name == "relu6") return Activation::relu;
+  if (name == "sigmoid") return Activation::sigmoid;
+  return name == "tanh" ? Activation::tanh : Activation::none;
 }
 
 std::vector<std::string> builtin_collections() {

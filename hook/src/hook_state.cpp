@@ -13,8 +13,8 @@ constexpr std::array<int64_t, 1> one_element{1};
 
 std::unique_ptr<Writer> make_writer(const HookConfig& config) {
   const int writers = config.include_workers == IncludeWorkers::one ? 1 : config.world_size;
-  return std::make_unique<Writer>(config.out_dir,
-                                  WriterOptions{config.worker, config.resume, writers});
+  return std::make_unique<Writer>(
+      config.out_dir, WriterOptions{config.worker, config.resume, writers, config.max_trial_bytes});
 }
 
 }  // namespace

@@ -59,11 +59,7 @@ TensorId Recorder::declare(TensorInfo info) {
     return id;
   }
   Slot& slot = slots_[static_cast<size_t>(known->second)];
-  for (const std::string& collection : info.collections) {
-    if (std::ranges::count(slot.info.collections, collection) > 0) continue;
-    slot.info.collections.push_back(collection);
-    slot.defined = false;
-  }
+  if (slot.info.amend(info) && slot.defined) define(known->second);
   return known->second;
 }
 

@@ -93,7 +93,9 @@ class Rules : public InTemporaryDirectory {
 TEST_F(Rules, AHealthyRunPassesThemAll) {
   EXPECT_THAT(findings(60, [](Script&) {}), IsEmpty());
   for (const RuleOutcome& rule : analysis.rules)
-    EXPECT_EQ(rule.status, RuleStatus::passed) << rule.name;
+    EXPECT_EQ(rule.status,
+              rule.name == "similar_across_runs" ? RuleStatus::not_evaluated : RuleStatus::passed)
+        << rule.name;
 }
 
 TEST_F(Rules, OneThatLacksItsDataIsNotEvaluatedAndNeverPasses) {

@@ -85,7 +85,8 @@ std::string tensor(uint32_t number, const TensorInfo& info) {
                          {"role", to_string(info.role)},
                          {"source", info.source},
                          {"operation", info.operation},
-                         {"collections", info.collections}});
+                         {"collections", info.collections},
+                         {"consumer", info.consumer}});
 }
 
 std::string collection(const Collection& collection) {
@@ -137,8 +138,9 @@ void Catalog::read_line(std::string_view line) {
     if (kind == "tensor") {
       const uint32_t number = body.at("number");
       if (number == tensors.size()) tensors.emplace_back();
-      tensors.at(number) = {body.at("name"), parse_role(body.at("role").get<std::string>()),
-                            body.at("source"), body.at("operation"), body.at("collections")};
+      tensors.at(number) = {body.at("name"),        parse_role(body.at("role").get<std::string>()),
+                            body.at("source"),      body.at("operation"),
+                            body.at("collections"), body.value("consumer", "")};
       changed_tensors.push_back(number);
     } else if (kind == "collection") {
       collections.push_back(read_collection(body));

@@ -26,6 +26,8 @@ inline constexpr Numbered values{"values_", ".h5"};
 /// The file whose lock a live writer holds.
 inline Path lock(const Path& worker) { return worker / "lock"; }
 
+inline Path stop_request(const Path& trial) { return trial / "stop_request"; }
+
 /// The name that a file or folder has until it is complete.
 inline Path unfinished(Path path) { return path += ".tmp"; }
 

@@ -148,11 +148,11 @@ std::span<const Record> Segment::records(uint32_t tensor) {
   return found == by_tensor_.end() ? std::span<const Record>() : found->second;
 }
 
-std::vector<Record> Segment::all_records() const {
+std::vector<Record> Segment::records_from(size_t row) const {
   if (sealed_) return read_sealed(0, index_.back());
   std::vector<Record> all;
   for (const auto& [tensor, records] : by_tensor_)
-    all.insert(all.end(), records.begin(), records.end());
+    all.insert(all.end(), std::ranges::lower_bound(records, row, {}, &Record::step), records.end());
   return all;
 }
 

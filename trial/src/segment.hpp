@@ -30,8 +30,8 @@ class Segment {
 
   /// One tensor's records, by step and part. Valid until `refresh` or `forget`.
   std::span<const Record> records(uint32_t tensor);
-  /// Every record, each tensor's by step and part.
-  std::vector<Record> all_records() const;
+  /// At least the records of the steps from `row` on, by tensor, step and part.
+  std::vector<Record> records_from(size_t row) const;
   /// How many records `forget` would free.
   size_t remembered() const { return remembered_; }
   void forget();

@@ -22,25 +22,6 @@ bool has_records(const TrialData& data, uint32_t tensor, const TensorQuery& quer
   return false;
 }
 
-void visit_stretch(const Stretch& stretch, const Trial::StepVisitor& visit) {
-  const std::vector<Record> all = stretch.segment->all_records();
-  std::vector<std::vector<std::span<const Record>>> by_step(stretch.segment->steps().size());
-  for_each_parts(all, [&](std::span<const Record> parts) {
-    if (!parts[0].is(Record::reported)) by_step[parts[0].step].push_back(parts);
-  });
-  std::vector<Record> records;
-  for (size_t row = stretch.begin; row < stretch.end; ++row) {
-    records.clear();
-    for (const std::span<const Record> parts : by_step[row]) {
-      records.push_back(merge_parts(parts));
-      records.back().tensor = stretch.attempt->shared_numbers[parts[0].tensor];
-    }
-    if (!std::ranges::is_sorted(records, {}, &Record::order))
-      std::ranges::sort(records, {}, &Record::order);
-    visit(stretch.segment->steps()[row], records);
-  }
-}
-
 }  // namespace
 
 std::string_view to_string(TrialState state) {
@@ -154,12 +135,6 @@ Step Trial::step(int64_t step, Mode mode) const { return data_->find(step, mode)
 bool Trial::passed_by_all(int64_t step, Mode mode) const {
   const Place place = data_->find(step, mode).front();
   return data_->passed_by_all(*place.worker, place.step());
-}
-
-void Trial::for_each_step(const std::string& worker, const StepVisitor& visit) const {
-  for (const Stretch& stretch : data_->select_intact(worker).front()->stretches()) {
-    visit_stretch(stretch, visit);
-  }
 }
 
 }  // namespace tensortap

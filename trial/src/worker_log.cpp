@@ -21,11 +21,7 @@ constexpr size_t most_damaged_files = 1000;
 uint32_t TensorTable::add(const TensorInfo& info) {
   const auto [entry, added] = numbers.try_emplace(info.name, infos.size());
   if (added) infos.push_back(info);
-  std::vector<std::string>& collections = infos[entry->second].collections;
-  for (const std::string& collection : info.collections) {
-    if (std::ranges::find(collections, collection) == collections.end())
-      collections.push_back(collection);
-  }
+  infos[entry->second].amend(info);
   return entry->second;
 }
 

@@ -15,7 +15,7 @@ struct TensorTable {
   std::vector<TensorInfo> infos;
   std::map<std::string, uint32_t, std::less<>> numbers;
 
-  /// The tensor's number. One that is known already gains any new collections.
+  /// The tensor's number. One that is known already is amended.
   uint32_t add(const TensorInfo& info);
 };
 

@@ -26,6 +26,8 @@ struct Finding {
   Severity severity = Severity::warning;
   std::string worker{};
   std::string advice{};
+  /// It follows from the root cause, which is the first finding.
+  bool consequence = false;
 };
 
 /// What several rules need to know about the run, as of one step.
@@ -70,6 +72,8 @@ struct Verdict {
 class Rule {
  public:
   virtual ~Rule() = default;
+  /// Comes before the worker's first step. The trial outlives the rule.
+  virtual void begin(const Trial& /*trial*/, const std::string& /*worker*/) {}
   virtual void observe(const StepView& view) = 0;
   /// The verdict on the steps so far.
   virtual Verdict verdict() const = 0;

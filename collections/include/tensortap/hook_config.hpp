@@ -49,6 +49,12 @@ struct HookConfig {
   bool dry_run = false;
   /// The most memory that data on its way to disk may hold before the training thread waits.
   size_t max_buffer_bytes = size_t{512} << 20;
+  /// Once this worker's files are this large, it saves statistics alone. 0 sets no cap.
+  size_t max_trial_bytes = 0;
+  /// The collections whose elements are held in memory for the last few steps, and written only
+  /// when a NaN or an infinity appears, or on `Hook::dump`.
+  std::vector<std::string> flight_recorder{};
+  int64_t flight_recorder_steps = 3;
 
   /// The directory that a JSON configuration names. A directory passed to the hook wins.
   std::filesystem::path out_dir{};

@@ -76,13 +76,25 @@ std::optional<Roles> builtin_roles(std::string_view collection);
 struct TensorInfo {
   std::string name;
   Role role = Role::custom;
-  /// What it belongs to: a gradient's tensor, an optimizer variable's parameter, a learning
-  /// rate's optimizer. Otherwise empty.
+  /// What it belongs to: a gradient's tensor, an optimizer variable's parameter, a parameter's
+  /// or a learning rate's optimizer. Otherwise empty.
   std::string source{};
   /// For a layer's input or output, the operator or module class that ran.
   std::string operation{};
   /// Every collection that it is a member of, whether or not that one is saved.
   std::vector<std::string> collections{};
+  /// The operator that takes it next, if that is an activation or a loss on logits.
+  std::string consumer{};
+
+  /// Takes in what a later description of the same tensor adds. Returns whether it added anything.
+  bool amend(const TensorInfo& later);
 };
+
+/// The kinds of activation whose units can stop learning.
+enum class Activation : uint8_t { none, relu, sigmoid, tanh };
+
+/// From the name of an operator, a module's class or an autograd node, such as `relu_`, `ReLU` or
+/// `ReluBackward0`.
+Activation activation_of(std::string_view operation);
 
 }  // namespace tensortap

@@ -45,9 +45,10 @@ TEST_F(Layers, AreRecordedInOrderOfExecution) {
   train_step([&] { return model->forward(torch::randn({3, 2}) * 2).sum(); });
   std::vector<std::string> order;
   const Trial read = trial();
-  read.for_each_step("", [&](const Step&, std::span<const Record> records) {
-    for (const Record& record : records) order.push_back(read.tensors()[record.tensor].name);
-  });
+  for (StepReader reader(read); reader.next();) {
+    for (const Record& record : reader.records())
+      order.push_back(read.tensors()[record.tensor].name);
+  }
   EXPECT_THAT(order, ElementsAre("Sequential_0.weight", "Sequential_input_0", "0_input_0",
                                  "0_output_0", "tanh_input_0", "tanh_output_0", "loss",
                                  "activation_gradient/tanh_output_0",

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
+#include <optional>
 #include <string>
 
 #include <tensortap/reduction_config.hpp>
@@ -65,6 +67,16 @@ struct Record {
   /// One worker's piece of a larger tensor. Its shape is followed by that tensor's, and then by the
   /// coordinates at which the piece begins.
   static constexpr uint8_t sharded = 4;
+  /// `element` holds what a fixed sample of the elements showed; see `update_size` and
+  /// `inactive_units`.
+  static constexpr uint8_t sampled = 8;
+  /// A gradient to which every backward pass of the step added, since it was never cleared. Only
+  /// a few gradients are watched for this.
+  static constexpr uint8_t accumulated = 16;
+
+  /// For each of these shares of the time, a byte of a layer's `element` says how many 255ths of
+  /// its units were active for less.
+  static constexpr std::array activity_levels{0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5};
 
   /// The tensor's number.
   uint32_t tensor = 0;
@@ -91,6 +103,19 @@ struct Record {
   Stats stats{};
 
   bool is(uint8_t flag) const { return (flags & flag) != 0; }
+  /// For a parameter at some steps: the root mean square of its change in each step since it was
+  /// last saved.
+  std::optional<double> update_size() const {
+    return is(sampled) ? std::optional(std::bit_cast<double>(element)) : std::nullopt;
+  }
+  /// For the input or output of an activation at some steps: the share of its units that were
+  /// active less than `activity` of the time, which is rounded down to one of `activity_levels`.
+  std::optional<double> inactive_units(double activity) const {
+    if (!is(sampled)) return std::nullopt;
+    size_t level = activity_levels.size() - 1;
+    while (level > 0 && activity_levels[level] > activity) --level;
+    return static_cast<double>(element >> (8 * level) & 0xff) / 255;
+  }
   /// How many numbers it has in the list of shapes.
   size_t sizes() const { return size_t{rank} * (is(sharded) ? 3 : 1); }
   /// Whether the record itself has room for the tensor's elements.

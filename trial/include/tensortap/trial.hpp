@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -154,14 +153,35 @@ class Trial {
   /// does.
   bool passed_by_all(int64_t step, Mode mode = Mode::global) const;
 
-  /// Receives a step and its records in order of execution, with parts merged. Each record's
-  /// `tensor` is a place in `tensors()`. Imported single statistics are left out.
-  using StepVisitor = std::function<void(const Step&, std::span<const Record>)>;
-  /// Goes through one worker's steps in order, holding one file's worth in memory at a time.
-  void for_each_step(const std::string& worker, const StepVisitor& visit) const;
+ private:
+  friend class StepReader;
+  std::shared_ptr<TrialData> data_;
+};
+
+/// Goes through one worker's steps in order, holding one file's worth in memory at a time.
+class StepReader {
+ public:
+  /// An empty `worker` means the first. Throws InvalidWorker.
+  explicit StepReader(const Trial& trial, const std::string& worker = {});
+  ~StepReader();
+  StepReader(StepReader&&) noexcept;
+  StepReader& operator=(StepReader&&) noexcept;
+
+  /// Moves to the next step, or returns false if the trial has none yet. Once the trial has been
+  /// refreshed there may be more.
+  bool next();
+  const Step& step() const;
+  /// In order of execution, with parts merged. Each record's `tensor` is a place in
+  /// `Trial::tensors`. Imported single statistics are left out. Valid until `next`.
+  std::span<const Record> records() const;
+  /// The shape of one of `records`.
+  Shape shape(const Record& record) const;
+  /// The share of the worker's steps that have been read, from 0 to 1.
+  double progress() const;
 
  private:
-  std::shared_ptr<TrialData> data_;
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace tensortap

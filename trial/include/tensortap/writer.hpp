@@ -18,6 +18,8 @@ struct WriterOptions {
   bool resume = false;
   /// How many ranked workers a live reader should wait for.
   int writers = 1;
+  /// See HookConfig::max_trial_bytes.
+  size_t max_bytes = 0;
   /// A journal that has this many records is sealed into a stats file.
   size_t segment_records = size_t{1} << 18;
 };

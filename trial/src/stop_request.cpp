@@ -1,0 +1,30 @@
+#include <tensortap/stop_request.hpp>
+
+#include <fcntl.h>
+#include <fmt/format.h>
+
+#include <fstream>
+
+#include "file.hpp"
+#include "layout.hpp"
+
+namespace tensortap {
+
+void StopRequest::write(const std::filesystem::path& directory) const {
+  const std::filesystem::path path = layout::stop_request(directory);
+  const std::string line = fmt::format("{} {} {}\n", step, time, reason);
+  std::filesystem::remove(layout::unfinished(path));
+  File(layout::unfinished(path), O_WRONLY | O_CREAT | O_EXCL)
+      .write(0, std::as_bytes(std::span(line)));
+  sync_and_rename(layout::unfinished(path), path);
+}
+
+std::optional<StopRequest> StopRequest::read(const std::filesystem::path& directory) {
+  std::ifstream file(layout::stop_request(directory));
+  StopRequest request;
+  if (!std::getline(file >> request.step >> request.time >> std::ws, request.reason))
+    return std::nullopt;
+  return request;
+}
+
+}  // namespace tensortap
