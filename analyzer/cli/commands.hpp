@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include <tensortap/scope.hpp>
+
 namespace tensortap::cli {
 
 inline constexpr int nothing_wrong = 0;
@@ -26,14 +28,21 @@ struct Options {
   std::vector<std::string> patterns;
   std::vector<std::string> statistics;
   bool all_steps = false;
+  std::string steps = ":";
+  std::vector<std::string> assertions;
+  std::vector<std::string> assertion_files;
 
   bool json() const { return format == "json"; }
+  /// The part of the trial that the options choose. Work on it shows a progress bar, until the
+  /// scope is destroyed.
+  Scope scope() const;
 };
 
 int diagnose(const Options& options);
 int list(const Options& options);
 int show(const Options& options);
 int list_rules(const Options& options);
+int check_assertions(const Options& options);
 int verify(const Options& options);
 
 }  // namespace tensortap::cli

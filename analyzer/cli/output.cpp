@@ -55,6 +55,17 @@ Json json_number(double value) {
   return std::isinf(value) ? Json(fmt::to_string(value)) : Json(value);
 }
 
+Json finding_json(const Finding& finding) {
+  const auto or_null = [](const std::string& text) { return text.empty() ? Json() : Json(text); };
+  return {{"rule", finding.rule},
+          {"severity", to_string(finding.severity)},
+          {"tensor", or_null(finding.tensor)},
+          {"mode", to_string(finding.step.mode)},
+          {"step", finding.step.mode_step()},
+          {"worker", or_null(finding.worker)},
+          {"message", finding.message}};
+}
+
 std::map<Mode, size_t> steps_by_mode(const Trial& trial) {
   std::map<Mode, size_t> counts;
   for (const Mode mode : trial.modes()) counts[mode] = trial.steps(mode, true).size();

@@ -4,7 +4,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
-#include <tensortap/trial.hpp>
+#include <tensortap/rule.hpp>
 
 namespace tensortap::cli {
 
@@ -19,6 +19,9 @@ void print_json(const Json& json);
 
 /// JSON has no NaN or infinity, so they become the strings "nan", "inf" and "-inf".
 Json json_number(double value);
+
+/// The form that every command gives a finding.
+Json finding_json(const Finding& finding);
 
 /// "runs/a: finished; 300 TRAIN, 16 EVAL steps; 24 tensors".
 std::string summary_of(const Trial& trial);

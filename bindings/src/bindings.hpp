@@ -50,6 +50,7 @@ nb::ndarray<nb::numpy> to_numpy(Array array);
 void bind_config(nb::module_& module);
 void bind_capture(nb::module_& module);
 void bind_reading(nb::module_& module);
+void bind_commands(nb::module_& module);
 void bind_rules(nb::module_& module);
 void bind_importer(nb::module_& module);
 

@@ -26,6 +26,7 @@ NB_MODULE(_core, module) {
   python::bind_config(module);
   python::bind_capture(module);
   python::bind_reading(module);
+  python::bind_commands(module);
   python::bind_rules(module);
   python::bind_importer(module);
 }

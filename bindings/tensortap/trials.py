@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._core import Collection, Mode
 from .exceptions import (
+    Error,
     NoMoreData,
     StepNotYetAvailable,
     StepUnavailable,
@@ -26,6 +27,9 @@ from .exceptions import (
 )
 
 _POLL_SECONDS = 0.1
+
+Steps = str | tuple[int | None, int | None] | None
+"""The steps from A up to but without B, as "A:B" or (A, B). Either end may be left out."""
 
 
 class _Writer(Protocol):
@@ -198,9 +202,8 @@ class Trial:
         collection: str | Collection | None = None,
     ) -> list[str]:
         """Sorted names that meet every condition given. One of several patterns is enough."""
-        patterns = [regex] if isinstance(regex, str) else list(regex or ())
         name = collection.name if isinstance(collection, Collection) else collection
-        return self._current().tensor_names(step, mode, patterns, name)
+        return self._current().tensor_names(step, mode, _patterns(regex), name)
 
     def has_tensor(self, tname: str) -> bool:
         return self._current().has_tensor(tname)
@@ -268,6 +271,42 @@ class Trial:
             if self.loaded_all_steps and step > max(self.steps(mode, True), default=-1):
                 raise NoMoreData(f"the run is {self.state}, and never saved step {step}")
             raise StepUnavailable(f"nothing was saved at step {step}")
+
+    def check(
+        self,
+        assertion: str,
+        *,
+        mode: Mode = Mode.GLOBAL,
+        steps: Steps = None,
+        worker: str | None = None,
+    ) -> bool:
+        """Returns True if an assertion such as "gradients:l2 < 100" holds, and raises if not.
+
+        A value that breaks it raises AssertionError. `Error` means that it could not be judged:
+        it matches nothing, or the steps have a gap or are unfinished.
+        """
+        __tracebackhide__ = True  # pytest then points at the caller.
+        result = _core.check(self._current(), assertion, _scope(mode, steps, worker))
+        if result.status == "passed":
+            return True
+        raise (AssertionError if result.status == "fired" else Error)(result.explanation)
+
+
+def _scope(
+    mode: Mode,
+    steps: Steps,
+    worker: str | None,
+    collection: str | None = None,
+    regex: str | Iterable[str] | None = None,
+) -> _core.Scope:
+    if not isinstance(steps, str):
+        begin, end = steps or (None, None)
+        steps = f"{begin or 0}:{'' if end is None else end}"
+    return _core.Scope(mode, steps, worker or "", collection, _patterns(regex))
+
+
+def _patterns(regex: str | Iterable[str] | None) -> list[str]:
+    return [regex] if isinstance(regex, str) else list(regex or ())
 
 
 def create_trial(
