@@ -59,6 +59,9 @@ void bind_names(nb::module_& module) {
            "name"_a, "role"_a, "source"_a = "", "operation"_a = "", "collections"_a = nb::tuple())
       .def_ro("name", &TensorInfo::name)
       .def_ro("role", &TensorInfo::role)
+      .def_ro("source", &TensorInfo::source)
+      .def_ro("operation", &TensorInfo::operation)
+      .def_ro("consumer", &TensorInfo::consumer)
       .def_ro("collections", &TensorInfo::collections);
   module.def("parameter_role", &parameter_role);
   module.def("parameter_info", &parameter_info);
@@ -66,6 +69,7 @@ void bind_names(nb::module_& module) {
   module.def("layer_info", &layer_info);
   module.def("gradient_info", &gradient_info);
   module.def("optimizer_variable_info", &optimizer_variable_info);
+  module.def("optimizer_name", &optimizer_name);
   module.def("learning_rate_info", &learning_rate_info);
 }
 
@@ -95,6 +99,15 @@ void bind_loop(nb::class_<Engine>& engine) {
            })
       .def("observe_overflow",
            [](Engine& self, const AnyArray& found) { self.hook.observe_overflow(view_of(found)); })
+      .def(
+          "observe_old_gradient",
+          [](Engine& self, Id id, const std::optional<AnyArray>& gradient) {
+            self.hook.observe_old_gradient(
+                id_of(id), gradient ? std::optional(view_of(*gradient)) : std::nullopt);
+          },
+          "id"_a, "gradient"_a.none())
+      .def("should_stop", of(&Engine::hook, &Hook::should_stop))
+      .def("dump", of(&Engine::hook, &Hook::dump), WithoutGil())
       .def("observe_update", [](Engine& self) { self.hook.observe(Update::applied); })
       .def("flush", of(&Engine::hook, &Hook::flush), WithoutGil())
       .def("close", of(&Engine::hook, &Hook::close), WithoutGil())
@@ -127,6 +140,16 @@ void bind_tensors(nb::class_<Engine>& engine) {
       .def("declare",
            [](Engine& self, const TensorInfo& info) { return number_of(self.hook.declare(info)); })
       .def("name_of", [](const Engine& self, Id id) { return self.hook.name_of(id_of(id)); })
+      .def(
+          "describe",
+          [](Engine& self, Id id, const std::string& consumer) {
+            self.hook.declare({.name = self.hook.name_of(id_of(id)), .consumer = consumer});
+          },
+          "id"_a, "consumer"_a)
+      .def("is_activation",
+           [](const Engine& self, Id id) {
+             return activation_of(self.hook.info_of(id_of(id)).operation) != Activation::none;
+           })
       .def("is_due", [](const Engine& self, Id id) { return self.hook.request(id_of(id)).due; })
       .def("wants_elements",
            [](const Engine& self, Id id) { return self.hook.request(id_of(id)).whole; })

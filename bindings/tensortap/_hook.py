@@ -165,6 +165,14 @@ class BaseHook:
         """Saves a NumPy or DLPack array whole, unless its collection has settings of its own."""
         self._engine.save_tensor(tensor_name, readable(tensor_value), _listed(collections_to_write))
 
+    def should_stop(self) -> bool:
+        """Whether `trial-analyze --follow --stop` has asked this run to stop."""
+        return self._engine.should_stop()
+
+    def dump(self) -> Path:
+        """Writes what the flight recorder holds as a trial of its own, and returns its path."""
+        return self._engine.dump()
+
     def flush(self) -> None:
         """Waits until every finished step can be read."""
         self._engine.flush()

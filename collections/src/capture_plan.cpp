@@ -24,6 +24,7 @@ CapturePlan::CapturePlan(HookConfig config) : config_(std::move(config)) {
     config_.get_collection("default").include(pattern);
   }
   for (const std::string& name : included_names()) include(name);
+  for (const std::string& name : config_.flight_recorder) hold(name);
 }
 
 std::set<std::string> CapturePlan::included_names() const {
@@ -35,7 +36,7 @@ std::set<std::string> CapturePlan::included_names() const {
   return names;
 }
 
-void CapturePlan::include(const std::string& name) {
+const Collection& CapturePlan::find(const std::string& name) const {
   const auto found = config_.collections.find(name);
   if (found == config_.collections.end() ||
       (!builtin_roles(name) && found->second.possible_roles().empty())) {
@@ -46,7 +47,17 @@ void CapturePlan::include(const std::string& name) {
     throw InvalidCollectionConfiguration(unknown_name("collection", name, known) +
                                          "; or give it a pattern, a module or a tensor");
   }
-  Collection collection = found->second;
+  return found->second;
+}
+
+void CapturePlan::hold(const std::string& name) {
+  Entry entry{name, {}, find(name).possible_roles(), {.held = true}, config_.writes()};
+  entry.schedules.fill({.save_interval = 1});
+  entries_.push_back(std::move(entry));
+}
+
+void CapturePlan::include(const std::string& name) {
+  Collection collection = find(name);
   const bool health = name == "health";
   if (!collection.reduction_config) {
     collection.reduction_config = config_.reduction_config;
@@ -55,7 +66,7 @@ void CapturePlan::include(const std::string& name) {
       collection.reduction_config->save_raw_tensor = false;
     }
   }
-  Entry entry{{}, collection.possible_roles(), request_of(collection.reduction_config)};
+  Entry entry{name, {}, collection.possible_roles(), request_of(collection.reduction_config)};
   entry.request.whole |= always_whole(name);
   entry.own = config_.leads() || config_.include_workers == IncludeWorkers::all ||
               (config_.include_workers == IncludeWorkers::automatic && health);
@@ -73,10 +84,10 @@ void CapturePlan::include(const std::string& name) {
 }
 
 std::vector<std::string> CapturePlan::unused() const {
-  const std::set<std::string> included = included_names();
   std::vector<std::string> names;
   for (const auto& [name, collection] : config_.collections) {
-    if (!collection.include_regex.empty() && !included.contains(name)) names.push_back(name);
+    if (!collection.include_regex.empty() && std::ranges::count(entries_, name, &Entry::name) == 0)
+      names.push_back(name);
   }
   return names;
 }
@@ -91,8 +102,8 @@ CapturePlan::Membership CapturePlan::enrol(TensorInfo& tensor) const {
     }
   }
   Membership membership;
-  for (size_t i = 0; i < saved_.size(); ++i) {
-    if (listed(saved_[i].name)) membership.push_back(static_cast<uint16_t>(i));
+  for (size_t i = 0; i < entries_.size(); ++i) {
+    if (listed(entries_[i].name)) membership.push_back(static_cast<uint16_t>(i));
   }
   return membership;
 }
@@ -119,12 +130,17 @@ Request CapturePlan::request(const Membership& membership, Role role, bool shard
 }
 
 Request CapturePlan::custom_request(const std::string& collection) const {
+  if (std::ranges::count(config_.flight_recorder, collection) > 0 &&
+      std::ranges::count(saved_, collection, &Collection::name) == 0) {
+    return {.due = true, .held = true};
+  }
   const auto found = config_.collections.find(collection);
   if (found == config_.collections.end()) return {.due = true, .whole = true};
   const auto schedule = found->second.save_config.for_mode(mode_);
   if (schedule && !schedule->due(step_)) return {};
   Request request = request_of(found->second.reduction_config);
   request.due = true;
+  request.held = std::ranges::count(config_.flight_recorder, collection) > 0;
   return request;
 }
 

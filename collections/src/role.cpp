@@ -63,6 +63,11 @@ Role parameter_role(std::string_view name) {
   return name.find("bias", name.find_last_of("./") + 1) == std::string_view::npos ? weight : bias;
 }
 
+Activation TensorInfo::activation() const {
+  const Activation own = activation_of(operation);
+  return own != Activation::none ? own : activation_of(consumer);
+}
+
 bool TensorInfo::amend(const TensorInfo& later) {
   bool added = false;
   for (const auto field : {&TensorInfo::source, &TensorInfo::consumer}) {
@@ -79,7 +84,7 @@ bool TensorInfo::amend(const TensorInfo& later) {
 }
 
 Activation activation_of(std::string_view operation) {
-  const std::string name = squashed(operation.substr(0, operation.find("Backward")));
+  const std::string name = squashed(operation);
   if (name == "relu" || name == "relu6") return Activation::relu;
   if (name == "sigmoid") return Activation::sigmoid;
   return name == "tanh" ? Activation::tanh : Activation::none;

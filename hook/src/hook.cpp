@@ -91,7 +91,7 @@ int64_t Hook::start() {
     if (state.pipeline)
       state.pipeline->run([&](Writer& writer) { state.counters = writer.rewind(*first); });
   }
-  state.recorder = std::make_unique<Recorder>(std::move(*plan));
+  state.recorder = std::make_unique<Recorder>(std::move(*plan), state.config);
   if (state.pipeline) state.recorder->write_to(*state.pipeline);
   return state.counters[Mode::global];
 }
@@ -192,6 +192,20 @@ void Hook::require_step(std::string_view call) const {
 Roles Hook::due_roles() const {
   const auto held = lock();
   return state_->recording() ? state_->recorder->plan().due_roles() : Roles();
+}
+
+bool Hook::should_stop() {
+  const auto held = lock();
+  return !state_->forked() && state_->stop_watcher.should_stop(state_->counters);
+}
+
+std::filesystem::path Hook::dump() {
+  const auto held = lock();
+  if (state_->config.flight_recorder.empty())
+    throw ConfigError("the flight recorder is off; list collections in flight_recorder");
+  if (!state_->active()) throw Error("dump() must come before the hook is closed");
+  if (!state_->recorder) throw Error("the flight recorder holds no step yet");
+  return state_->recorder->dump();
 }
 
 void Hook::flush() {

@@ -4,6 +4,7 @@
 
 #include "loss_scale.hpp"
 #include "recorder.hpp"
+#include "stop_watcher.hpp"
 
 namespace tensortap {
 
@@ -57,6 +58,7 @@ struct Hook::State {
   bool intact = true;
   std::chrono::steady_clock::time_point step_start;
   LossScale loss_scale;
+  StopWatcher stop_watcher{config.out_dir};
 
   /// Values that wait for the next step, and the names that were first used before any step.
   std::vector<std::pair<UserValue, Array>> waiting;

@@ -56,9 +56,9 @@ TensorId Hook::declare(TensorInfo info) {
   return state_->recorder->declare(std::move(info));
 }
 
-const std::string& Hook::name_of(TensorId id) const {
+const TensorInfo& Hook::info_of(TensorId id) const {
   const auto held = lock();
-  return state_->recorder->info(id).name;
+  return state_->recorder->info(id);
 }
 
 Request Hook::request(TensorId id) const {
@@ -130,6 +130,15 @@ void Hook::observe_loss_gradient(const TensorView& gradient) {
   if (!state_->recording() || state_->loss_scale.declared()) return;
   guard("the loss scale", [&] {
     if (can_read(gradient)) state_->loss_scale.observe(Number::of(gradient));
+  });
+}
+
+void Hook::observe_old_gradient(TensorId id, const std::optional<TensorView>& gradient) {
+  const auto held = lock();
+  if (!state_->recording()) return;
+  guard(name_of(id), [&] {
+    const bool readable = gradient && gradient->count() > 0 && can_read(*gradient);
+    state_->recorder->add_old_gradient(id, readable ? Number::of(*gradient, Statistic::l1) : 0);
   });
 }
 

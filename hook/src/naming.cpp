@@ -49,8 +49,10 @@ TensorInfo optimizer_variable_info(const std::string& parameter, const std::stri
   return {fmt::format("optimizer/{}/{}", parameter, variable), Role::optimizer_variable, parameter};
 }
 
+std::string optimizer_name(size_t optimizer) { return numbered("optimizer", optimizer); }
+
 TensorInfo learning_rate_info(size_t optimizer, size_t group) {
-  const std::string owner = numbered("optimizer", optimizer);
+  const std::string owner = optimizer_name(optimizer);
   return {owner + "/" + numbered("learning_rate", group), Role::learning_rate, owner};
 }
 

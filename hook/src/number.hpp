@@ -13,6 +13,7 @@ class Number {
 
   /// The only element of `tensor`. Throws Error if it has more or fewer.
   static Number of(const TensorView& tensor);
+  static Number of(const TensorView& tensor, Statistic statistic);
 
   /// What `compute` returns: called now if `inputs_known`, and otherwise by the first `get`.
   static Number from(bool inputs_known, std::shared_ptr<Fence> fence, auto compute) {

@@ -9,7 +9,9 @@ constexpr uint32_t dropped = std::numeric_limits<uint32_t>::max();
 }  // namespace
 
 size_t PendingStep::bytes() const {
-  return sizeof(*this) + batch.records.capacity() * sizeof(Record) +
+  size_t copies = 0;
+  for (const HeldTensor& tensor : held) copies += tensor.copy->bytes();
+  return sizeof(*this) + copies + batch.records.capacity() * sizeof(Record) +
          batch.shapes.capacity() * sizeof(int64_t) + late.size() * bytes_behind_a_late_record;
 }
 
@@ -36,6 +38,7 @@ void PendingStep::write(Writer& writer) {
     if (attempt([&] { return found.get() != 0; })) batch.step.update = Update::skipped;
   }
   writer.append(batch);
+  if (flight_recorder) flight_recorder->add(batch, held);
 }
 
 }  // namespace tensortap

@@ -4,7 +4,7 @@
 
 #include <tensortap/writer.hpp>
 
-#include "number.hpp"
+#include "flight_recorder.hpp"
 
 namespace tensortap {
 
@@ -23,6 +23,9 @@ struct PendingStep {
   /// If any is not 0, the update was skipped.
   std::vector<Number> overflows{};
   std::vector<std::shared_ptr<Fence>> fences{};
+  /// What goes to the flight recorder, if there is one.
+  std::shared_ptr<FlightRecorder> flight_recorder{};
+  std::vector<HeldTensor> held{};
 
   /// The memory that it holds, pinned results included.
   size_t bytes() const;

@@ -41,6 +41,19 @@ std::vector<std::optional<PendingStats>> launch_for(std::span<const Capture> cap
 
 }  // namespace
 
+void Recorder::Entry::then(LateRecord::Finish more, std::shared_ptr<Fence> later) {
+  finish = [first = std::move(finish), more = std::move(more)](Record& late) {
+    return (!first || first(late)) && more(late);
+  };
+  if (later) fence = std::move(later);
+}
+
+Recorder::Recorder(CapturePlan plan, const HookConfig& config) : plan_(std::move(plan)) {
+  if (config.flight_recorder.empty()) return;
+  flight_recorder_ = std::make_shared<FlightRecorder>(config);
+  held_memory_ = std::make_shared<HostCopy::Pools>(2 * config.max_buffer_bytes);
+}
+
 void Recorder::write_to(Pipeline& pipeline) {
   pipeline_ = &pipeline;
   pipeline.send([saved = plan_.saved()](Writer& writer) {
@@ -59,15 +72,21 @@ TensorId Recorder::declare(TensorInfo info) {
     return id;
   }
   Slot& slot = slots_[static_cast<size_t>(known->second)];
-  if (slot.info.amend(info) && slot.defined) define(known->second);
+  if (slot.info.amend(info) && slot.defined) {
+    sampler_.reconsider(static_cast<uint32_t>(known->second), slot.info);
+    define(known->second);
+  }
   return known->second;
 }
 
 void Recorder::define(TensorId id) {
   if (pipeline_ == nullptr) return;
   slot(id).defined = true;
-  pipeline_->send(
-      [id, info = info(id)](Writer& writer) { writer.define(static_cast<uint32_t>(id), info); });
+  pipeline_->send([number = static_cast<uint32_t>(id), info = info(id),
+                   flight = flight_recorder_](Writer& writer) {
+    writer.define(number, info);
+    if (flight) flight->define(number, info);
+  });
 }
 
 Request Recorder::request(TensorId id, bool sharded) const {
@@ -79,6 +98,7 @@ void Recorder::begin(const Step& step) {
   step_ = step;
   order_ = 0;
   overflows_.clear();
+  old_gradients_.clear();
   plan_.move_to(step.mode, step.mode_step());
   if (!plan_.due_roles().has(Role::gradient)) unclaimed_.clear();
 }
@@ -125,8 +145,37 @@ void Recorder::add_one(const Capture& capture, const std::optional<PendingStats>
     if (sizes.size() != record.sizes()) throw Error("a shard and its place differ in rank");
   }
   identify(entry);
-  if (whole && !is_inline && pipeline_ != nullptr) stage(entry, capture);
-  store(std::move(entry), shard ? sizes : tensor.shape);
+  if (pipeline_ != nullptr) annotate(entry, tensor);
+  if (pipeline_ != nullptr && whole && !is_inline) stage(entry, capture);
+  const std::span<const int64_t> stored_sizes = shard ? sizes : tensor.shape;
+  if (pipeline_ != nullptr && capture.request.held) {
+    held_.push_back({record,
+                     {stored_sizes.begin(), stored_sizes.end()},
+                     capture.scale,
+                     std::make_shared<HostCopy>(tensor, held_memory_)});
+    held_.back().record.order = order_;
+  }
+  store(std::move(entry), stored_sizes);
+}
+
+void Recorder::annotate(Entry& entry, const TensorView& tensor) {
+  const Record& record = entry.record;
+  if (!may_train(step_.mode) || record.part > 0 || record.is(Record::frozen)) return;
+  if (auto taken = sampler_.take(record.tensor, info(entry.id), tensor, step_.mode_step()))
+    entry.then(std::move(taken->finish), std::move(taken->fence));
+
+  std::vector<Number> sizes;
+  for (const auto& [id, size] : old_gradients_) {
+    if (id != entry.id) continue;
+    if (size.known() && size.get() == 0) return;
+    sizes.push_back(size);
+  }
+  if (sizes.empty()) return;
+  entry.then([sizes](Record& late) {
+    if (std::ranges::all_of(sizes, [](const Number& size) { return size.get() > 0; }))
+      late.flags |= Record::accumulated;
+    return true;
+  });
 }
 
 void Recorder::add_sparse(const Capture& values, const TensorView& indices,
@@ -246,8 +295,17 @@ std::vector<TensorId> Recorder::claim_gradients(const std::vector<TensorId>& gra
   return missing;
 }
 
+std::filesystem::path Recorder::dump() {
+  std::filesystem::path directory;
+  if (pipeline_ != nullptr)
+    pipeline_->run([&](Writer& /*unused*/) { directory = flight_recorder_->dump(step_, held_); });
+  return directory;
+}
+
 void Recorder::finish() {
   send();
+  flight_recorder_.reset();
+  held_memory_.reset();
   unclaimed_.clear();
   pipeline_ = nullptr;
 }
@@ -265,6 +323,11 @@ void Recorder::send(bool even_empty) {
   }
   for (const Number& found : step.overflows) {
     if (found.fence()) step.fences.push_back(found.fence());
+  }
+  step.flight_recorder = flight_recorder_;
+  step.held = std::exchange(held_, {});
+  for (const HeldTensor& tensor : step.held) {
+    if (tensor.copy->fence()) step.fences.push_back(tensor.copy->fence());
   }
   entries_.clear();
   shapes_.clear();

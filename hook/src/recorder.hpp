@@ -6,6 +6,7 @@
 #include <tensortap/hook.hpp>
 
 #include "pipeline.hpp"
+#include "sampler.hpp"
 
 namespace tensortap {
 
@@ -22,7 +23,7 @@ struct Capture {
 /// It never waits for a GPU: what is not known yet, the pipeline fills in.
 class Recorder {
  public:
-  explicit Recorder(CapturePlan plan) : plan_(std::move(plan)) {}
+  Recorder(CapturePlan plan, const HookConfig& config);
 
   /// Until this is called, everything is computed and then dropped.
   void write_to(Pipeline& pipeline);
@@ -44,11 +45,17 @@ class Recorder {
                   double timestamp, bool unless_zero = false);
   /// Marks the step's update as skipped if `found` is not 0.
   void add_overflow(Number found) { overflows_.push_back(std::move(found)); }
+  /// Says how large a gradient was when a backward pass began.
+  void add_old_gradient(TensorId id, Number size) {
+    old_gradients_.emplace_back(id, std::move(size));
+  }
   /// See Hook::claim_gradients.
   std::vector<TensorId> claim_gradients(const std::vector<TensorId>& gradients);
 
   /// Sends what has been recorded. A step with no records is sent only if `even_empty`.
   void send(bool even_empty = false);
+  /// See Hook::dump.
+  std::filesystem::path dump();
   /// Sends the rest, and lets go of the pipeline and its memory.
   void finish();
 
@@ -73,12 +80,17 @@ class Recorder {
     std::shared_ptr<Fence> fence{};
     /// A gradient's elements, which wait for the step's end in case another backward follows.
     std::unique_ptr<HeldChunks> held{};
+
+    /// Has `more` follow `finish`. A `later` fence must lie on the same stream.
+    void then(LateRecord::Finish more, std::shared_ptr<Fence> later = {});
   };
 
   Slot& slot(TensorId id) { return slots_.at(static_cast<size_t>(id)); }
   void add_one(const Capture& capture, const std::optional<PendingStats>& pending);
   /// Fills in the tensor and part numbers.
   void identify(Entry& entry);
+  /// Adds what samples and old gradients show.
+  void annotate(Entry& entry, const TensorView& tensor);
   void stage(Entry& entry, const Capture& capture);
   /// `sizes` is the record's shape and, for a shard, two more lists of that length.
   void store(Entry entry, std::span<const int64_t> sizes);
@@ -93,6 +105,12 @@ class Recorder {
   std::vector<Entry> entries_;
   Shape shapes_;
   std::vector<Number> overflows_;
+  std::vector<std::pair<TensorId, Number>> old_gradients_;
+  Sampler sampler_;
+  /// Both are null unless the flight recorder is on.
+  std::shared_ptr<FlightRecorder> flight_recorder_;
+  std::shared_ptr<HostCopy::Pools> held_memory_;
+  std::vector<HeldTensor> held_;
   /// Gradients that the last update left for another optimizer.
   std::map<TensorId, std::pair<Entry, Shape>> unclaimed_;
 };

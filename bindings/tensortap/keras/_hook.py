@@ -64,6 +64,8 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         if self._due:
             self._engine.observe_update()
         self._end_step(logs)
+        if self.should_stop():
+            self.model.stop_training = True
 
     def on_test_batch_end(self, batch: int, logs: Logs = None) -> None:
         self._end_step(logs)

@@ -44,7 +44,7 @@ class TorchCapture(StepState):
         self._listeners = [(model, self)]
         if due & _roles.LAYER:
             self._listeners += [
-                (layer, Layer(self, functools.partial(self._next_ids, path, type(layer).__name__)))
+                (layer, Layer(self, functools.partial(self._next_ids, path, _operation_of(layer))))
                 for path, layer in index.layers[1:]
             ]
         for layer, listener in self._listeners:
@@ -87,6 +87,7 @@ class TorchCapture(StepState):
         while self._listeners:
             stop_listening(*self._listeners.pop())
         self._index, self.due = None, 0
+        self.step_ended()
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         with self.guard:
@@ -101,6 +102,7 @@ class TorchCapture(StepState):
             self.record_each(functools.partial(self._next_ids, "", ""), Role.label, labels)
             record(self.engine, [self.engine.declare(TensorInfo("loss", Role.loss))], [loss])
             self._saw_loss = True
+            self.explore(loss)
 
     def _next_ids(self, path: str, operation: str, role: Role) -> tuple[int | None, int | None]:
         key = (path, role, self._counts[path, role])
@@ -118,6 +120,13 @@ class TorchCapture(StepState):
         return value if due(value) else None, gradient if gradient is not None and due(
             gradient
         ) else None
+
+
+def _operation_of(layer: Any) -> str:
+    """The layer's class or, if it ends in an activation of its own, that."""
+    name = getattr(getattr(layer, "activation", None), "__name__", "linear")
+    gated = hasattr(layer, "recurrent_activation")
+    return type(layer).__name__ if name == "linear" or gated else name
 
 
 class _LossWrapper:

@@ -57,6 +57,7 @@ class ModelCall:
         capture.record_weights()  # Lazy modules have none before their first call.
         if capture.due & _roles.OUTPUT:
             capture.record_each(self._next_ids, Role.output, output)
+            capture.explore(output)
         if capture.due & _roles.LAYER:
             self._model.report_unseen_layers()
         if capture.due & _roles.GRADIENT:

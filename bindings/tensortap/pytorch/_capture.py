@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 from torch.utils.hooks import RemovableHandle
@@ -32,6 +32,8 @@ class Capture(StepState):
         self.has_gradients = False
         self.updated: set[torch.Tensor] = set()
         """The parameters whose update has come in this step."""
+        self.watched: dict[object, tuple[torch.Tensor, int]] = {}
+        """For each model and optimizer, a parameter that shows whether gradients are cleared."""
         self._listening = False
         self._model_seen = False
         self._has_weights = False
@@ -50,6 +52,7 @@ class Capture(StepState):
         if serial == self.serial:
             return
         self.serial = serial
+        self.step_ended()
         self.due = self.engine.due_roles()
         if not serial:
             return
@@ -124,6 +127,7 @@ class Capture(StepState):
         self.forward_is_over()
         if id_ is not None:
             record(self.engine, (id_,), (loss,))
+        self.explore(loss)
         if self.due & _roles.BACKWARD:
             shows_scale = (
                 self.scaler is None
@@ -144,15 +148,31 @@ class Capture(StepState):
     def _loss_gradient_arrives(self, gradient: torch.Tensor) -> None:
         with self.guard:
             self.engine.observe_loss_gradient(export(gradient))
-        self.backward_runs()
+        self.backward_runs(gradient)
 
-    def backward_runs(self, _: object = None) -> None:
-        """From inside a backward pass, has the gradients recorded when it ends."""
+    def backward_runs(self, gradient: torch.Tensor | None = None) -> None:
+        """From inside a backward pass, has the gradients recorded when it ends.
+
+        `gradient` is that of a loss or an output, which comes before any parameter's.
+        """
         running = torch._C._current_graph_task_id()
         if self.due & _roles.GRADIENT and running != self._awaited_pass:
             self._awaited_pass = running
+            if gradient is not None:
+                self._show_old_gradients()
             # Queued twice, so as to run after the callback in which DDP finishes averaging.
             _queue_callback(lambda: _queue_callback(self.backward_ends))
+
+    def watch(self, owner: object, parameters: Iterable[tuple[torch.Tensor, str, int]]) -> None:
+        for parameter, _, id_ in parameters:
+            if type(parameter.grad) is torch.Tensor and parameter.grad.layout is torch.strided:
+                self.watched[owner] = (parameter, id_)
+
+    def _show_old_gradients(self) -> None:
+        with self.guard:
+            for parameter, id_ in self.watched.values():
+                old = parameter.grad
+                self.engine.observe_old_gradient(id_, None if old is None else export(old))
 
     def backward_ends(self) -> None:
         self.forward_is_over()
@@ -160,6 +180,8 @@ class Capture(StepState):
             for model in self.models:
                 if model.sharded:  # FSDP has put other tensors in its parameters' places.
                     model.refresh()
+                elif model not in self.watched:
+                    self.watch(model, model.parameters)
             self.has_gradients |= self.record_gradients(
                 lambda parameter, _: parameter not in self.updated
             )

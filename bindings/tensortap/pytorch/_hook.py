@@ -139,6 +139,7 @@ class Hook(BaseHook):
 
     save_scalar = uncompiled(BaseHook.save_scalar)
     save_tensor = uncompiled(BaseHook.save_tensor)
+    should_stop = uncompiled(BaseHook.should_stop)
 
     def _include_layer(
         self, collection: Collection, module: int, inputs: bool, outputs: bool
@@ -154,7 +155,8 @@ class Hook(BaseHook):
     def _detach(self) -> None:
         capture = self._capture
         capture.enter(0)
-        capture.start = None
+        capture.start = capture.graph = None
+        capture.watched.clear()
         capture.stop_watching_backward()
         self._updates.detach()
         while capture.models:

@@ -11,6 +11,7 @@ import torch
 from .. import _roles
 from .._core import Engine, Role
 from .._guard import Guard
+from ._graph import Graph
 from ._tensors import leaves, on_gradient, record
 
 NextIds = Callable[[Role], tuple[int | None, int | None]]
@@ -24,6 +25,18 @@ class StepState:
         self.engine = engine
         self.due = 0
         self.guard = Guard(engine, "the model")
+        self.graph: Graph | None = Graph(engine)
+        """There until the end of the first step that builds an autograd graph."""
+
+    def explore(self, value: Any) -> None:
+        """Takes a model's output or a loss, behind which the graph is complete."""
+        if self.graph is not None and self.due & _roles.OUTPUT:
+            for tensor in leaves(value):
+                self.graph.explore(tensor)
+
+    def step_ended(self) -> None:
+        if self.graph is not None:
+            self.graph = None if self.graph.explored else Graph(self.engine)
 
     def forward_runs(self) -> None:
         """Called before any layer's tensor is recorded."""
@@ -34,6 +47,8 @@ class StepState:
             id_, gradient = next_ids(role)
             if id_ is not None:
                 record(self.engine, (id_,), (tensor,))
+                if self.graph is not None and role in (Role.layer_output, Role.output):
+                    self.graph.add_output(id_, tensor)
             if gradient is not None:
                 on_gradient(tensor, functools.partial(self._record_gradient, gradient))
 

@@ -11,7 +11,13 @@ from torch.optim import Optimizer
 from torch.utils.hooks import RemovableHandle
 
 from .. import _roles
-from .._core import learning_rate_info, optimizer_variable_info
+from .._core import (
+    TensorInfo,
+    learning_rate_info,
+    optimizer_name,
+    optimizer_variable_info,
+    parameter_role,
+)
 from ._capture import Capture
 from ._taps import uncompiled
 from ._tensors import export, record
@@ -23,6 +29,8 @@ class Updates:
         self._optimizers: list[Optimizer] = []
         self._handles: list[RemovableHandle] = []
         self._rate_ids: dict[tuple[int, int], int] = {}
+        self._described: dict[Optimizer, int] = {}
+        """How many parameter groups each had when its parameters were last described."""
         self._stepped = False
 
     def add_optimizer(self, optimizer: Optimizer) -> None:
@@ -87,8 +95,21 @@ class Updates:
             # One of several optimizers may have a step to itself, with no forward pass in it.
             (capture.record_weights if several else capture.forward_is_over)()
             self._record_rates(optimizer)
+            if capture.due and self._described.get(optimizer) != len(optimizer.param_groups):
+                self._describe_parameters(optimizer)
             if capture.due & _roles.GRADIENT and (several or not capture.has_gradients):
                 self._settle_gradients(optimizer)
+
+    def _describe_parameters(self, optimizer: Optimizer) -> None:
+        capture = self._capture
+        self._described[optimizer] = len(optimizer.param_groups)
+        owner = optimizer_name(self._optimizers.index(optimizer))
+        own = _parameters_of(optimizer)
+        parameters = [entry for entry in capture.parameters() if entry[0] in own]
+        for _, name, _ in parameters:
+            capture.engine.declare(TensorInfo(name, parameter_role(name), owner))
+        if len(self._optimizers) > 1:
+            capture.watch(optimizer, parameters)
 
     def _settle_gradients(self, optimizer: Optimizer) -> None:
         """Leaves other optimizers' gradients to their steps, and adds any that no backward made."""

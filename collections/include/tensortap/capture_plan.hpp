@@ -11,17 +11,20 @@ struct Request {
   bool whole = false;
   /// The statistics that were asked for by name.
   StatisticSet statistics = 0;
+  /// The flight recorder wants the elements.
+  bool held = false;
 
   /// The union of the two.
   Request& operator|=(const Request& other) {
-    return *this = {due || other.due, whole || other.whole, statistics | other.statistics};
+    return *this = {due || other.due, whole || other.whole, statistics | other.statistics,
+                    held || other.held};
   }
 };
 
 /// A configuration with every default and precedence settled. It answers what is due at a step.
 class CapturePlan {
  public:
-  /// Which of the saved collections a tensor is in.
+  /// Which of the saved and held collections a tensor is in.
   using Membership = std::vector<uint16_t>;
 
   /// Throws ConfigError for a bad setting, InvalidCollectionConfiguration for a bad collection.
@@ -47,6 +50,7 @@ class CapturePlan {
 
  private:
   struct Entry {
+    std::string name;
     std::array<SaveConfigMode, all_modes.size()> schedules;
     Roles roles;
     /// `due` is for the current step; the rest never changes.
@@ -56,7 +60,9 @@ class CapturePlan {
   };
 
   std::set<std::string> included_names() const;
+  const Collection& find(const std::string& name) const;
   void include(const std::string& name);
+  void hold(const std::string& name);
 
   HookConfig config_;
   std::vector<Collection> saved_;

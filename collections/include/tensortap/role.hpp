@@ -72,6 +72,12 @@ std::vector<std::string> builtin_collections();
 /// The roles that a built-in collection holds, or nothing for any other name.
 std::optional<Roles> builtin_roles(std::string_view collection);
 
+/// The kinds of activation whose units can stop learning.
+enum class Activation : uint8_t { none, relu, sigmoid, tanh };
+
+/// From the name of an operator or of a module's class, such as `relu_` or `ReLU`.
+Activation activation_of(std::string_view operation);
+
 /// A tensor's identity in a trial.
 struct TensorInfo {
   std::string name;
@@ -86,15 +92,10 @@ struct TensorInfo {
   /// The operator that takes it next, if that is an activation or a loss on logits.
   std::string consumer{};
 
+  /// The activation that made it, or else that takes it.
+  Activation activation() const;
   /// Takes in what a later description of the same tensor adds. Returns whether it added anything.
   bool amend(const TensorInfo& later);
 };
-
-/// The kinds of activation whose units can stop learning.
-enum class Activation : uint8_t { none, relu, sigmoid, tanh };
-
-/// From the name of an operator, a module's class or an autograd node, such as `relu_`, `ReLU` or
-/// `ReluBackward0`.
-Activation activation_of(std::string_view operation);
 
 }  // namespace tensortap

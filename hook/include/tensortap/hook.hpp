@@ -98,6 +98,14 @@ class Hook {
   void set_loss_scale(double scale);
   void set_loss_scale(const TensorView& scale);
 
+  /// Whether `trial-analyze --follow --stop` has asked this run to stop. The workers of one job
+  /// start to say so after the same training step.
+  bool should_stop();
+  /// Writes what the flight recorder holds, the open step included, as a trial of its own, and
+  /// returns its directory. Throws Error if the recorder is off, is empty, or cannot write. A
+  /// worker that writes nothing returns an empty path.
+  std::filesystem::path dump();
+
   /// Waits until every finished step can be read.
   void flush();
   /// Finishes the trial; later calls to the hook do nothing. Returns false if a write had failed.
@@ -125,7 +133,8 @@ class Hook {
   /// The roles of which some tensor may be due now. Empty between steps.
   Roles due_roles() const;
 
-  /// The id for this name; the first declaration fixes its role. Only valid once a step has begun.
+  /// The id for this name; the first declaration fixes its role, and later ones amend the rest.
+  /// Only valid once a step has begun.
   TensorId declare(TensorInfo info);
   /// The most that is to be saved of the tensor now; a worker that holds no shard may save less.
   Request request(TensorId id) const;
@@ -144,6 +153,8 @@ class Hook {
                      std::span<const int64_t> shape);
   /// Reports the gradient that reached the loss, which shows a loss scale that was not declared.
   void observe_loss_gradient(const TensorView& gradient);
+  /// Reports what a parameter's gradient holds, if anything, as a backward pass begins.
+  void observe_old_gradient(TensorId id, const std::optional<TensorView>& gradient);
   /// Reports a loss scaler's finding: if it is not 0, the step's update was skipped.
   void observe_overflow(const TensorView& found);
   void observe(ModuleState state);
@@ -158,8 +169,9 @@ class Hook {
       report_failure(what, error);
     }
   }
-  /// The name under which `id` was declared.
-  const std::string& name_of(TensorId id) const;
+  /// What `id` was declared as.
+  const TensorInfo& info_of(TensorId id) const;
+  const std::string& name_of(TensorId id) const { return info_of(id).name; }
 
  protected:
   /// Lets an adapter turn each `Collection::modules` into patterns, before the first step.

@@ -31,6 +31,8 @@ TensorInfo layer_info(const std::string& layer, Role role, size_t index,
 TensorInfo gradient_info(const TensorInfo& of);
 /// `optimizer/<parameter>/<variable>`.
 TensorInfo optimizer_variable_info(const std::string& parameter, const std::string& variable);
+/// `optimizer`, `optimizer_1`, ...
+std::string optimizer_name(size_t optimizer);
 /// `optimizer/learning_rate`, with `_1`, `_2`, ... on either word for later optimizers and groups.
 TensorInfo learning_rate_info(size_t optimizer, size_t group);
 

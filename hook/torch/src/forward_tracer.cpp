@@ -42,7 +42,7 @@ void ForwardTracer::operator_starts(std::string_view name, std::span<const at::T
   } else if (!is_loss(name)) {
     classify(inputs);
   } else if (const auto origin = origin_of(inputs[0]); origin && origin->owner == nullptr) {
-    model_output(inputs[0]);
+    model_output(inputs[0], name);
     if (inputs.size() < 2) return;
     const TensorInfo label = layer_info(std::string(name), Role::label, 1);
     record_tensor(hook_, hook_.declare(label), inputs[1]);
@@ -149,10 +149,13 @@ void ForwardTracer::operator_ended(std::span<const at::Tensor> outputs) {
   call_ = {};
 }
 
-void ForwardTracer::model_output(const at::Tensor& output) {
+void ForwardTracer::model_output(const at::Tensor& output, std::string_view loss) {
   saw_output_ = true;
   const size_t model = origin_of(output).value_or(Origin{0}).model;
-  record_output_(ids_.next(hook_, models_.model_name(model), Role::output, {}), output);
+  const LayerIds::Ids& ids = ids_.next(hook_, models_.model_name(model), Role::output, {});
+  if (!loss.empty() && hook_.info_of(ids.value).consumer.empty())
+    hook_.declare({.name = hook_.name_of(ids.value), .consumer = std::string(loss)});
+  record_output_(ids, output);
   end_pass();
 }
 

@@ -23,8 +23,8 @@ class ForwardTracer {
   void operator_starts(std::string_view name, std::span<const at::Tensor> inputs);
   void operator_ended(std::span<const at::Tensor> outputs);
 
-  /// Records a model's output, and ends the pass.
-  void model_output(const at::Tensor& output);
+  /// Records a model's output, which the operator `loss` may be taking, and ends the pass.
+  void model_output(const at::Tensor& output, std::string_view loss = {});
   /// What follows a pass is not the model's doing, until a parameter is consumed again.
   void end_pass() { pass_ended_ = true; }
   /// Ends the pass, and lets go of its tensors.

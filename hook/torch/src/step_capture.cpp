@@ -2,6 +2,8 @@
 
 #include <torch/csrc/autograd/graph_task.h>
 
+#include <ranges>
+
 #include "tensors.hpp"
 
 namespace tensortap {
@@ -95,6 +97,21 @@ void StepCapture::record_layer_output(const LayerIds::Ids& ids, const at::Tensor
   });
 }
 
+void StepCapture::show_old_gradients() {
+  if (awaited_pass_ == torch::autograd::get_current_graph_task_id()) return;
+  std::set<std::pair<size_t, std::string_view>> shown;
+  for (const StateTensor& state : models_.tensors() | std::views::reverse) {
+    if (!state.gradient || !state.tensor.requires_grad() ||
+        !shown.emplace(state.owner->model, hook_.info_of(state.id).source).second) {
+      continue;
+    }
+    const at::Tensor& old = state.tensor.grad();
+    const at::Tensor dense = old.defined() && !old.is_sparse() ? viewable(old) : at::Tensor();
+    hook_.observe_old_gradient(*state.gradient,
+                               dense.defined() ? std::optional(view_of(dense)) : std::nullopt);
+  }
+}
+
 void StepCapture::await_end_of_backward() {
   const int pass = torch::autograd::get_current_graph_task_id();
   if (awaited_pass_.exchange(pass) == pass) return;
@@ -119,8 +136,10 @@ void StepCapture::update_begins(const StateTensor& parameter) {
   if (std::exchange(progress(parameter).updated, true) || over()) return;
   hook_.observe(Update::applied);
   const std::optional<size_t> optimizer = optimizers_.owner_of(parameter.tensor);
-  if (optimizer && stepped_.insert(*optimizer).second)
-    optimizers_.record_learning_rates(hook_, *optimizer);
+  if (!optimizer) return;
+  if (hook_.info_of(parameter.id).source.empty())
+    hook_.declare({.name = hook_.name_of(parameter.id), .source = optimizer_name(*optimizer)});
+  if (stepped_.insert(*optimizer).second) optimizers_.record_learning_rates(hook_, *optimizer);
 }
 
 void StepCapture::record_loss(const at::Tensor& loss, const std::string& name) {
@@ -134,6 +153,7 @@ void StepCapture::record_loss(const at::Tensor& loss, const std::string& name) {
     if (!self) return;
     self->hook_.guard("the loss scale",
                       [&] { self->hook_.observe_loss_gradient(view_of(viewable(gradient))); });
+    self->hook_.guard("the gradients", [&] { self->show_old_gradients(); });
   });
 }
 

@@ -44,6 +44,8 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
   void listen_to(const StateTensor& parameter);
   void record_weights();
   void record_layer_output(const LayerIds::Ids& ids, const at::Tensor& output);
+  /// Shows the hook the last gradient of each model and optimizer, before a pass adds to them.
+  void show_old_gradients();
   void await_end_of_backward();
   void update_begins(const StateTensor& parameter);
   /// Once every optimizer has begun its update, what follows is a closure's second evaluation.
