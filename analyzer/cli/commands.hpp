@@ -31,6 +31,10 @@ struct Options {
   std::string steps = ":";
   std::vector<std::string> assertions;
   std::vector<std::string> assertion_files;
+  std::string other_directory;
+  std::optional<double> rtol;
+  std::optional<double> atol;
+  bool common = false;
 
   bool json() const { return format == "json"; }
   /// The part of the trial that the options choose. Work on it shows a progress bar, until the
@@ -43,6 +47,7 @@ int list(const Options& options);
 int show(const Options& options);
 int list_rules(const Options& options);
 int check_assertions(const Options& options);
+int compare(const Options& options);
 int verify(const Options& options);
 
 }  // namespace tensortap::cli

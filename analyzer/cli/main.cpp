@@ -19,6 +19,7 @@ class CommandLine {
     add_diagnosis();
     add_list_and_show();
     add_assert();
+    add_diff();
     add_formats(add_trial_command("verify", "Check every checksum", verify));
     add_formats(add_command("rules", "List the rules and their parameters", list_rules));
   }
@@ -117,6 +118,17 @@ class CommandLine {
         ->allow_extra_args(false);
     add_step_choice(app);
     add_formats(app, {"text", "json", "junit"});
+  }
+
+  void add_diff() {
+    CLI::App* app = add_trial_command("diff", "Find where two runs part", compare);
+    app->add_option("OTHER", options_.other_directory, "The trial to compare it with")->required();
+    app->add_option("--rtol", options_.rtol, "Allow this share of each of OTHER's elements");
+    app->add_option("--atol", options_.atol, "Allow this much besides; with neither, compare bits");
+    app->add_flag("--common", options_.common, "Pass over what only one trial has");
+    add_step_choice(app);
+    add_tensor_choice(app);
+    add_formats(app);
   }
 
   CLI::App app_{"Says what went wrong first in a training run that tensortap recorded.",

@@ -291,6 +291,28 @@ class Trial:
             return True
         raise (AssertionError if result.status == "fired" else Error)(result.explanation)
 
+    def diff(
+        self,
+        other: Trial | str | os.PathLike[str],
+        *,
+        rtol: float | None = None,
+        atol: float | None = None,
+        common: bool = False,
+        mode: Mode = Mode.GLOBAL,
+        steps: Steps = None,
+        worker: str | None = None,
+        collection: str | None = None,
+        regex: str | Iterable[str] | None = None,
+    ) -> _core.Diff:
+        """Where this run parts from `other`: bit for bit, unless a tolerance is given.
+
+        `common` passes over what only one has. Raises Error if no difference is found, but the
+        trials have nothing in common or one has a gap.
+        """
+        second = other if isinstance(other, Trial) else create_trial(other)
+        scope = _scope(mode, steps, worker, collection, regex)
+        return _core.diff(self._current(), second._current(), rtol, atol, common, scope)
+
 
 def _scope(
     mode: Mode,
