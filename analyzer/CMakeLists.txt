@@ -1,6 +1,7 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+include(src/report/embed_page.cmake)
 tensortap_library(analyzer
-  SOURCES ${sources}
+  SOURCES ${sources} ${page_source}
   PUBLIC tensortap::trial
   PRIVATE nlohmann_json::nlohmann_json)
 

@@ -35,6 +35,7 @@ struct Options {
   std::optional<double> rtol;
   std::optional<double> atol;
   bool common = false;
+  std::string output;
 
   bool json() const { return format == "json"; }
   /// The part of the trial that the options choose. Work on it shows a progress bar, until the
@@ -48,6 +49,8 @@ int show(const Options& options);
 int list_rules(const Options& options);
 int check_assertions(const Options& options);
 int compare(const Options& options);
+int report(const Options& options);
+int export_trial(const Options& options);
 int verify(const Options& options);
 
 }  // namespace tensortap::cli

@@ -20,6 +20,7 @@ class CommandLine {
     add_list_and_show();
     add_assert();
     add_diff();
+    add_report_and_export();
     add_formats(add_trial_command("verify", "Check every checksum", verify));
     add_formats(add_command("rules", "List the rules and their parameters", list_rules));
   }
@@ -129,6 +130,20 @@ class CommandLine {
     add_step_choice(app);
     add_tensor_choice(app);
     add_formats(app);
+  }
+
+  void add_report_and_export() {
+    add_trial_command("report", "Write one HTML page with the diagnosis and charts", report)
+        ->add_option("-o,--output", options_.output, "The page's file")
+        ->required();
+    CLI::App* app =
+        add_trial_command("export", "Write statistics as CSV, or elements as .npy", export_trial);
+    app->add_option("-o,--output", options_.output,
+                    "A new file for CSV, or a new directory for .npy; CSV is otherwise printed");
+    add_statistics(app, "The columns of CSV");
+    add_step_choice(app);
+    add_tensor_choice(app);
+    add_formats(app, {"csv", "npy"});
   }
 
   CLI::App app_{"Says what went wrong first in a training run that tensortap recorded.",

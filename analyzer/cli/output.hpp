@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include <tensortap/rule.hpp>
+#include <tensortap/summary.hpp>
 
 namespace tensortap::cli {
 
@@ -22,10 +23,5 @@ Json json_number(double value);
 
 /// The form that every command gives a finding.
 Json finding_json(const Finding& finding);
-
-/// "runs/a: finished; 300 TRAIN, 16 EVAL steps; 24 tensors".
-std::string summary_of(const Trial& trial);
-/// How many steps were saved in each mode that has any.
-std::map<Mode, size_t> steps_by_mode(const Trial& trial);
 
 }  // namespace tensortap::cli

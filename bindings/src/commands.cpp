@@ -1,6 +1,8 @@
 // What trial-analyze does besides running rules.
 #include <tensortap/assertion.hpp>
 #include <tensortap/diff.hpp>
+#include <tensortap/export.hpp>
+#include <tensortap/report.hpp>
 
 #include "bindings.hpp"
 
@@ -59,12 +61,28 @@ void bind_diff(nb::module_& module) {
       "first"_a, "second"_a, "rtol"_a.none(), "atol"_a.none(), "common"_a, "scope"_a, InTurn());
 }
 
+void bind_files(nb::module_& module) {
+  using std::filesystem::path;
+  module.def(
+      "write_report",
+      [](const Trial& trial, const path& file) { write_report(trial, analyze(trial), file); },
+      InTurn());
+  module.def(
+      "export_data",
+      [](const Trial& trial, const path& destination, std::string_view format, const Scope& scope,
+         const std::vector<std::string>& statistics) {
+        export_data(trial, destination, ExportOptions::of(format, statistics, scope));
+      },
+      InTurn());
+}
+
 }  // namespace
 
 void bind_commands(nb::module_& module) {
   bind_scope(module);
   bind_assertions(module);
   bind_diff(module);
+  bind_files(module);
 }
 
 }  // namespace tensortap::python

@@ -11,7 +11,7 @@ import time
 import weakref
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -312,6 +312,26 @@ class Trial:
         second = other if isinstance(other, Trial) else create_trial(other)
         scope = _scope(mode, steps, worker, collection, regex)
         return _core.diff(self._current(), second._current(), rtol, atol, common, scope)
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Writes one HTML page with the diagnosis, curves, heat maps and a table of tensors."""
+        _core.write_report(self._current(), Path(path))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        format: Literal["csv", "npy"] = "csv",
+        *,
+        statistics: Iterable[str] = (),
+        mode: Mode = Mode.GLOBAL,
+        steps: Steps = None,
+        worker: str | None = None,
+        collection: str | None = None,
+        regex: str | Iterable[str] | None = None,
+    ) -> None:
+        """Writes statistics into a new CSV file, or elements into a new directory of .npy files."""
+        scope = _scope(mode, steps, worker, collection, regex)
+        _core.export_data(self._current(), Path(path), format, scope, list(statistics))
 
 
 def _scope(

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <ostream>
+
+#include "readings.hpp"
+
+namespace tensortap {
+
+/// The columns with which every exported table begins.
+inline constexpr std::string_view place_columns = "tensor,worker,mode,step,global_step";
+
+/// `text` as a cell that no spreadsheet takes for a formula.
+std::string csv_cell(std::string_view text);
+/// A reading's cells in `place_columns`.
+std::string place_cells(const std::string& tensor, const Reading& reading);
+
+// These return what `for_each_reading` does, and throw Error if there is nothing to write.
+
+/// A row for each worker, step and tensor.
+std::string write_csv(const Trial& trial, std::ostream& out, const Scope& scope,
+                      std::vector<Statistic> statistics);
+/// Creates `directory`, with a file for each tensor that was saved whole, and index.csv.
+std::string write_npy_files(const Trial& trial, const std::filesystem::path& directory,
+                            const Scope& scope);
+
+}  // namespace tensortap
