@@ -16,9 +16,12 @@ endfunction()
 
 tensortap_tests(reductions tensortap::reductions tensortap_highway)
 tensortap_tests(collections tensortap::collections)
-tensortap_tests(trial tensortap::trial tensortap_highway tensortap_xxhash tensortap_zstd)
+tensortap_tests(trial tensortap::trial tensortap_highway tensortap_zstd)
 tensortap_tests(hook tensortap::hook)
 tensortap_tests(analyzer tensortap::analyzer tensortap::hook)
+tensortap_tests(reliability tensortap::hook HDF5::HDF5 tensortap_xxhash ${CMAKE_DL_LIBS})
+# It stands in for some of the C library's calls, to make them fail.
+set_target_properties(test_reliability PROPERTIES ENABLE_EXPORTS ON)
 if(Torch_FOUND)
   tensortap_tests(hook/torch tensortap::analyzer tensortap::torch)
   set_target_properties(test_hook_torch PROPERTIES UNITY_BUILD ON)

@@ -6,7 +6,6 @@
 #include <cstdlib>
 #include <fstream>
 #include <functional>
-#include <sstream>
 
 #include <tensortap/hook_config.hpp>
 
@@ -14,6 +13,8 @@
 
 namespace tensortap {
 namespace {
+
+constexpr size_t most_bytes = size_t{16} << 20;
 
 /// What to do with each key that an object may have.
 using Readers = std::map<std::string, std::function<void(const Json&)>>;
@@ -162,6 +163,9 @@ void read_collection(const Json& object, const Parameters& hook, HookConfig& con
 }
 
 Json parse(std::string_view text) {
+  if (text.size() > most_bytes)
+    throw ConfigError(fmt::format("a configuration may have at most {} MiB", most_bytes >> 20));
+  check_nesting(text);
   try {
     return Json::parse(text);
   } catch (const Json::exception& error) {
@@ -204,12 +208,12 @@ HookConfig HookConfig::from_json_file(std::filesystem::path path) {
   HookConfig config;
   within(path.string(), [&] {
     std::ifstream file(path);
-    std::ostringstream text;
     if (!file || std::filesystem::is_directory(path)) {
       throw ConfigError(std::generic_category().message(file ? EISDIR : errno));
     }
-    text << file.rdbuf();
-    config = from_json(text.str());
+    std::string text;
+    for (char c = 0; text.size() <= most_bytes && file.get(c);) text += c;
+    config = from_json(text);
   });
   return config;
 }

@@ -22,11 +22,27 @@ Json unquoted(const Json& value) {
   if (value.is_structured()) return nullptr;
   if (!value.is_string()) return value;
   std::string text = value;
+  check_nesting(text);
   for (char& c : text) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
   return Json::parse(text, nullptr, /*allow_exceptions=*/false);
 }
 
 }  // namespace
+
+void check_nesting(std::string_view text) {
+  constexpr int most_levels = 32;
+  int depth = 0;
+  bool quoted = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '\\') ++i;
+    if (c == '"') quoted = !quoted;
+    if (quoted) continue;
+    if (c == ']' || c == '}') --depth;
+    if ((c == '[' || c == '{') && ++depth > most_levels)
+      throw ConfigError(fmt::format("brackets may be nested at most {} deep", most_levels));
+  }
+}
 
 std::string as_text(const Json& value) {
   if (!value.is_string()) expected("text", value);

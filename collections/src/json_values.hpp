@@ -10,6 +10,9 @@ namespace tensortap {
 
 using Json = nlohmann::json;
 
+/// Throws ConfigError if JSON `text` has brackets nested deeper than any configuration needs.
+void check_nesting(std::string_view text);
+
 // Each throws ConfigError, saying what it expected and what came.
 std::string as_text(const Json& value);
 bool as_boolean(const Json& value);

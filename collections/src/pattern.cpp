@@ -11,6 +11,11 @@
 namespace tensortap {
 namespace {
 
+/// PCRE2 counts steps anew at each place in the name, so this is shared out among those.
+constexpr size_t most_match_steps = 100'000'000;
+constexpr size_t most_steps_at_one_place = 10'000'000;
+constexpr uint32_t most_match_kibibytes = 64 << 10;
+
 PCRE2_SPTR units(std::string_view text) { return reinterpret_cast<PCRE2_SPTR>(text.data()); }
 
 std::string describe(int code) {
@@ -45,8 +50,13 @@ std::string Pattern::literal(std::string_view text) {
 bool Pattern::matches(std::string_view name) const {
   const std::unique_ptr<pcre2_match_data, decltype(&pcre2_match_data_free)> data(
       pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
+  const std::unique_ptr<pcre2_match_context, decltype(&pcre2_match_context_free)> limits(
+      pcre2_match_context_create(nullptr), pcre2_match_context_free);
+  pcre2_set_match_limit(limits.get(),
+                        std::min(most_steps_at_one_place, most_match_steps / (name.size() + 1)));
+  pcre2_set_heap_limit(limits.get(), most_match_kibibytes);
   const int result = pcre2_match(static_cast<const pcre2_code*>(code_.get()), units(name),
-                                 name.size(), 0, 0, data.get(), nullptr);
+                                 name.size(), 0, 0, data.get(), limits.get());
   if (result < PCRE2_ERROR_NOMATCH) {
     throw ConfigError(fmt::format("the pattern '{}' gave up on '{}': {}; simplify it", text_, name,
                                   describe(result)));

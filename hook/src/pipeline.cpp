@@ -1,5 +1,10 @@
 #include "pipeline.hpp"
 
+#include <pthread.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
 #include <future>
 
 namespace tensortap {
@@ -13,6 +18,72 @@ constexpr std::chrono::milliseconds tick(100);
 /// And this often while the next in line is waiting for a GPU.
 constexpr std::chrono::milliseconds gpu_tick(2);
 
+/// What a chunk takes besides its buffer: its header, and its place in the queues.
+constexpr size_t chunk_overhead = 512;
+
+/// Starts a thread that leaves signals to the program's own. A limit on file size then fails the
+/// write, and does not end the process.
+std::thread start_thread(const auto& work) {
+  return std::thread([work] {
+    sigset_t signals;
+    sigfillset(&signals);
+    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGPROF}) sigdelset(&signals, fault);
+    pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+    work();
+  });
+}
+
+/// A C++ program runs no destructor of a hook on its stack when it ends by `exit`, an uncaught
+/// exception or Ctrl-C. These wait until every pipeline has written what it was sent. They take no
+/// lock, since the thread that is ending the program may hold any.
+namespace ending {
+
+std::atomic<bool> begun = false;
+std::atomic<bool> by_ctrl_c = false;
+/// The pipelines that have yet to answer.
+std::atomic<int> awaited = 0;
+
+void wait() {
+  begun = true;
+  const Clock::time_point limit = Clock::now() + std::chrono::seconds(30);
+  while (awaited > 0 && Clock::now() < limit) std::this_thread::sleep_for(gpu_tick);
+  if (by_ctrl_c) kill(getpid(), SIGINT);
+}
+
+void answer() {
+  if (--awaited == 0 && by_ctrl_c) kill(getpid(), SIGINT);
+}
+
+/// Returns, so that the thread lets go of its locks. A second Ctrl-C ends the program at once.
+void on_ctrl_c(int /*signal*/) {
+  struct sigaction current{};
+  sigaction(SIGINT, nullptr, &current);
+  if (current.sa_handler != on_ctrl_c) return;  // A later handler is passing the signal on.
+  std::signal(SIGINT, SIG_DFL);
+  by_ctrl_c = begun = true;
+  if (awaited == 0) kill(getpid(), SIGINT);
+}
+
+void join() {
+  ++awaited;
+  static const std::terminate_handler terminate = [] {
+    std::atexit(wait);
+    pthread_atfork(nullptr, nullptr, [] {
+      awaited = 0;
+      begun = by_ctrl_c = false;
+    });
+    return std::set_terminate([] {
+      wait();
+      terminate();
+    });
+  }();
+  // A program that handles Ctrl-C, as Python does, is left to it.
+  struct sigaction current{};
+  sigaction(SIGINT, nullptr, &current);
+  if (current.sa_handler == SIG_DFL) std::signal(SIGINT, on_ctrl_c);
+}
+
+}  // namespace ending
 }  // namespace
 
 Pipeline::Pipeline(std::unique_ptr<Writer> writer, size_t max_bytes)
@@ -20,7 +91,9 @@ Pipeline::Pipeline(std::unique_ptr<Writer> writer, size_t max_bytes)
       max_bytes_(max_bytes),
       pool_(max_bytes, false),
       pinned_pool_(max_bytes, true),
-      writing_thread_([this] { write_loop(); }) {}
+      writing_thread_(start_thread([this] { write_loop(); })) {
+  ending::join();
+}
 
 Pipeline::~Pipeline() {
   {
@@ -56,9 +129,11 @@ Chunk Pipeline::stage(std::shared_ptr<ValueHeader> header, const TensorView& ten
 void Pipeline::send(Chunk chunk) {
   // Training keeps most of the cores, and a run that saves only statistics starts none of these.
   static const size_t wanted = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
-  while (compressors_.size() < wanted) compressors_.emplace_back([this] { compress_loop(); });
+  while (compressors_.size() < wanted)
+    compressors_.push_back(start_thread([this] { compress_loop(); }));
   {
     const std::scoped_lock lock(mutex_);
+    batch_bytes_ += chunk_overhead;
     uncompressed_.push_back(&std::get<Chunk>(queue_.emplace_back(std::move(chunk))));
   }
   compressible_.notify_one();
@@ -101,6 +176,7 @@ void Pipeline::write_front(std::unique_lock<std::mutex>& lock) {
       released = step->bytes();
       step->write(*writer_);
     } else if (const auto* chunk = std::get_if<Chunk>(&item)) {
+      released = chunk_overhead;
       chunk->write(*writer_);
     } else {
       std::get<Task>(item)(*writer_);
@@ -109,7 +185,17 @@ void Pipeline::write_front(std::unique_lock<std::mutex>& lock) {
   lock.lock();
   batch_bytes_ -= released;
   queue_.pop_front();
+  if (last_items_ && *last_items_ > 0) --*last_items_;
   written_.notify_one();
+}
+
+void Pipeline::answer_ending(std::unique_lock<std::mutex>& lock) {
+  if (!last_items_) last_items_ = queue_.size();
+  if (*last_items_ > 0) return;
+  lock.unlock();
+  answered_ = writer_->flush();
+  if (answered_) ending::answer();
+  lock.lock();
 }
 
 void Pipeline::write_loop() {
@@ -118,6 +204,7 @@ void Pipeline::write_loop() {
   while (!stopping_ || !queue_.empty()) {
     const bool ready = front_is_ready();
     if (ready) write_front(lock);
+    if (ending::begun && !answered_) answer_ending(lock);
     // Steps that are waiting go in before the flush, unless they keep coming.
     const Clock::time_point now = Clock::now();
     if (now >= (front_is_ready() ? next_flush + tick : next_flush)) {
@@ -130,6 +217,7 @@ void Pipeline::write_loop() {
                            queue_.empty() ? next_flush : std::min(next_flush, now + gpu_tick));
     }
   }
+  if (!answered_) ending::answer();
 }
 
 void Pipeline::compress_loop() {

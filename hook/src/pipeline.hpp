@@ -13,6 +13,7 @@ namespace tensortap {
 
 /// Carries data from the training thread to a Writer, in order. Some threads compress and one
 /// writes. When `max_bytes` are on their way, the caller waits. One thread may call it at a time.
+/// What was sent is written even if the program ends by `exit`, an uncaught exception or Ctrl-C.
 class Pipeline {
  public:
   Pipeline(std::unique_ptr<Writer> writer, size_t max_bytes);
@@ -39,6 +40,8 @@ class Pipeline {
   void wait_for_room(std::unique_lock<std::mutex>& lock, size_t bytes);
   bool front_is_ready();
   void write_front(std::unique_lock<std::mutex>& lock);
+  /// Once all is written that had been sent when the program began to end, flushes and says so.
+  void answer_ending(std::unique_lock<std::mutex>& lock);
   void write_loop();
   void compress_loop();
 
@@ -56,6 +59,9 @@ class Pipeline {
   std::deque<Chunk*> uncompressed_;
   size_t batch_bytes_ = 0;
   bool stopping_ = false;
+  /// For `answer_ending`: how many of those items are left, and whether it is done.
+  std::optional<size_t> last_items_;
+  bool answered_ = false;
 
   std::vector<std::thread> compressors_;
   std::thread writing_thread_;

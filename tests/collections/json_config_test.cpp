@@ -66,12 +66,32 @@ TEST(JsonConfig, AMistakeIsNamedWithItsPlace) {
   EXPECT_THAT(hook(R"("save_all": "maybe")"), fails_with("save_all", "true or false"));
   EXPECT_THAT(hook(R"("reductions": "median")"), fails_with("unknown reduction 'median'"));
   EXPECT_THAT(hook(R"("include_regex": "[a")"), fails_with("'[a'"));
-  EXPECT_THAT(hook(R"("save_steps": )" + std::string(100000, '[') + std::string(100000, ']')),
-              fails_with("flat list"));
+  EXPECT_THAT(hook(R"("save_steps": [[1]])"), fails_with("flat list"));
   EXPECT_THAT(read(R"({"CollectionConfigurations": [{}]})"), fails_with("CollectionName"));
   EXPECT_THAT(read(R"({"CollectionConfigurations": [{"CollectionName": "a",
                        "CollectionParameters": {"save_all": true}}]})"),
               fails_with("a: unknown key 'save_all'"));
+}
+
+TEST(JsonConfig, IsRefusedPastItsLimitsAndNotBelowThem) {
+  const auto steps = [](const std::string& list) {
+    return [=] { HookConfig::from_json(R"({"HookParameters": {"save_steps": )" + list + "}}"); };
+  };
+  EXPECT_THAT(steps(std::string(100000, '[') + std::string(100000, ']')), fails_with("32 deep"));
+  EXPECT_THAT(steps("1" + std::string(16 << 20, ' ')), fails_with("at most 16 MiB"));
+  EXPECT_NO_THROW(steps("1" + std::string(1 << 20, ' '))());
+  const std::string brackets = R"(\")" + std::string(50, '[');
+  EXPECT_EQ(HookConfig::from_json(R"({"LocalPath": ")" + brackets + R"("})").out_dir,
+            brackets.substr(1));
+  EXPECT_THAT([] { HookConfig::from_json_file("/dev/zero"); }, fails_with("at most 16 MiB"));
+}
+
+TEST(JsonConfig, APatternThatBacktracksFromEveryPlaceInALongNameIsAnError) {
+  const HookConfig config = HookConfig::from_json(
+      R"({"HookParameters": {"include_regex": ["(a|a){1,21}\\d", "(a|b)*\\d"]}})");
+  const std::string name(4096, 'a');
+  EXPECT_THAT([&] { Pattern(config.include_regex[0]).matches(name); }, fails_with("gave up"));
+  EXPECT_TRUE(Pattern(config.include_regex[1]).matches(name + "1"));
 }
 
 using JsonFile = InTemporaryDirectory;

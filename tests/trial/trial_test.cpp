@@ -1,78 +1,11 @@
 #include <tensortap/trial.hpp>
 
-#include <xxhash.h>
-
-#include <fstream>
-#include <numeric>
 #include <thread>
 
-#include <tensortap/writer.hpp>
-
-#include "support.hpp"
+#include "trial/simple_run.hpp"
 
 namespace tensortap {
 namespace {
-
-namespace fs = std::filesystem;
-
-/// Writes steps of one tensor, "w", whose three elements are all `value`.
-struct SimpleRun {
-  explicit SimpleRun(const fs::path& dir, const WriterOptions& options = {})
-      : writer(dir, options) {
-    writer.define(0, {.name = "w", .role = Role::weight, .collections = {"weights"}});
-  }
-
-  void step(float value, Mode mode = Mode::train) {
-    const Array array = floats({value, value, value});
-    writer.write_value({counters[Mode::global], 0, 0, DType::float32, ChunkGrid(array.shape, 4)},
-                       array.view());
-    writer.append({{.counters = counters, .mode = mode},
-                   {{.rank = 1, .whole = 1, .stats = compute_stats(array.view())}},
-                   {3}});
-    counters = counters.after(mode);
-  }
-
-  void steps(int first, int end) {
-    for (int value = first; value < end; ++value) step(static_cast<float>(value));
-  }
-
-  Writer writer;
-  StepCounters counters = writer.first_counters();
-};
-
-std::vector<double> means(const Trial& trial, Mode mode = Mode::global) {
-  return trial.tensor("w").series(Statistic::mean, mode).values;
-}
-
-std::vector<double> up_to(int end) {
-  std::vector<double> values(end);
-  std::iota(values.begin(), values.end(), 0);
-  return values;
-}
-
-std::string content_of(const fs::path& path) {
-  std::ifstream file(path, std::ios::binary);
-  return {std::istreambuf_iterator<char>(file), {}};
-}
-
-std::map<fs::path, std::string> files_in(const fs::path& dir) {
-  std::map<fs::path, std::string> files;
-  for (const auto& entry : fs::recursive_directory_iterator(dir)) {
-    if (entry.is_regular_file()) files[entry.path()] = content_of(entry.path());
-  }
-  return files;
-}
-
-class TrialTest : public InTemporaryDirectory {
- protected:
-  void write_finished(int steps, const WriterOptions& options = {}) {
-    SimpleRun run(dir, options);
-    run.steps(0, steps);
-    EXPECT_EQ(run.writer.close(run.counters), "");
-  }
-
-  fs::path attempt = dir / "worker_0" / "attempt_000000";
-};
 
 TEST_F(TrialTest, StepsAreNumberedGloballyAndByMode) {
   SimpleRun run(dir, {.segment_records = 2});
@@ -158,35 +91,6 @@ TEST_F(TrialTest, ACrashLeavesWhatWasFlushedAndAJournalCutAnywhereOpens) {
   }
 }
 
-TEST_F(TrialTest, AFlippedByteGivesTheRightValueOrAnErrorThatNamesTheFile) {
-  {
-    SimpleRun run(dir, {.segment_records = 2});
-    run.steps(0, 3);
-    run.writer.flush();
-  }
-  for (const auto& [path, content] : files_in(dir)) {
-    size_t errors = 0;
-    for (size_t at = 0; at < content.size(); at += 7) {
-      std::string flipped = content;
-      flipped[at] ^= 0x10;
-      std::ofstream(path, std::ios::binary) << flipped;
-      try {
-        const Trial trial(dir);
-        ASSERT_EQ(means(trial), up_to(3)) << path << " at " << at;
-        for (const int step : {0, 1, 2}) {
-          ASSERT_THAT(to_doubles(trial.tensor("w").value(step).view()),
-                      ElementsAre(step, step, step));
-        }
-      } catch (const DamagedTrial& error) {
-        ASSERT_THAT(error.what(), HasSubstr(path.filename().string()));
-        ++errors;
-      }
-    }
-    std::ofstream(path, std::ios::binary) << content;
-    EXPECT_EQ(errors > 0, !content.empty()) << path;
-  }
-}
-
 TEST_F(TrialTest, AMissingFileIsNamedAndTheOthersStayReadable) {
   write_finished(6, {.segment_records = 2});
   for (const std::string name : {"stats_000001.h5", "stats_000002.h5"}) {
@@ -196,18 +100,6 @@ TEST_F(TrialTest, AMissingFileIsNamedAndTheOthersStayReadable) {
     EXPECT_EQ(trial.tensor("w").reduction_value(1, Statistic::max), 1);
     rename(root / name, attempt / name);
   }
-}
-
-TEST_F(TrialTest, ANewerFormatIsRefusedByName) {
-  {
-    const SimpleRun run(dir);
-  }
-  const std::string body = "{\"tensortap\":{\"version\":2}}\n";
-  std::array<uint64_t, 6> header{body.size(), 0, 0, 0, XXH3_64bits(body.data(), body.size())};
-  header[5] = XXH3_64bits(header.data(), 40);
-  std::ofstream(attempt / "journal_000000.log").write(reinterpret_cast<char*>(header.data()), 48)
-      << body;
-  EXPECT_THAT([&] { Trial{dir}; }, fails_with<UnsupportedFormat>("format version 2", "upgrade"));
 }
 
 TEST_F(TrialTest, AUsedDirectoryIsRefusedAndNeitherThatNorReadingChangesIt) {

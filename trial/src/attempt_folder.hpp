@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include <tensortap/writer.hpp>
@@ -19,6 +20,10 @@ class AttemptFolder {
   const std::filesystem::path& path() const { return path_; }
   /// Lets readers see the attempt, once its first journal is there.
   void publish();
+  /// False once the published folder has been deleted, moved or replaced.
+  bool in_place() const { return opened_ && opened_->is_at(path_); }
+  /// Gives up the little disk space that is held so that a gap can be recorded on a full disk.
+  void free_spare_room() { spare_room_.reset(); }
   /// Chooses whether destruction leaves the attempt on disk.
   void keep(bool keep) { created_.keep = keep; }
 
@@ -32,9 +37,13 @@ class AttemptFolder {
     bool keep = false;
   };
 
+  void create_worker_folder(const std::filesystem::path& worker);
+
   std::optional<File> lock_;
   Created created_;
   std::filesystem::path path_;
+  std::optional<File> opened_;
+  std::optional<File> spare_room_;
 };
 
 }  // namespace tensortap

@@ -8,6 +8,8 @@
 #include <tensortap/trial_errors.hpp>
 #include <tensortap/writer.hpp>
 
+#include "well_formed.hpp"
+
 namespace tensortap {
 
 using Json = nlohmann::json;
@@ -29,28 +31,64 @@ Json or_null(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
 
-template <typename T>
-std::optional<T> unless_null(const Json& value) {
-  return value.is_null() ? std::nullopt : std::optional(value.get<T>());
+int64_t integer(const Json& value) {
+  if (!value.is_number_integer()) throw Error("the catalog has something else for a whole number");
+  return value;
+}
+
+std::vector<int64_t> integers(const Json& list) {
+  std::vector<int64_t> values;
+  std::ranges::transform(list, std::back_inserter(values), integer);
+  return values;
+}
+
+StepCounters read_counters(const Json& list) {
+  StepCounters counters;
+  for (size_t i = 0; i < all_modes.size(); ++i) counters.by_mode.at(i) = integer(list.at(i));
+  check_counters(counters);
+  return counters;
+}
+
+TensorInfo read_tensor(const Json& body) {
+  check_name(body.at("name"));
+  return {body.at("name"),        parse_role(body.at("role").get<std::string>()),
+          body.at("source"),      body.at("operation"),
+          body.at("collections"), body.value("consumer", "")};
+}
+
+/// A gap that goes on is recorded again from time to time, with a later end.
+void add_note(std::vector<Note>& notes, Note::Kind kind, const Json& body) {
+  Note note{kind, body.at("text"), parse_mode(body.at("mode").get<std::string>()),
+            read_counters(body.at("counters")), integer(body.at("last_step"))};
+  check_counters({{note.last_step}});
+  constexpr size_t most_compared = 64;
+  for (Note& earlier : std::span(notes).last(std::min(notes.size(), most_compared))) {
+    if (earlier.counters.by_mode != note.counters.by_mode || earlier.text != note.text) continue;
+    earlier.last_step = std::max(earlier.last_step, note.last_step);
+    return;
+  }
+  notes.push_back(std::move(note));
 }
 
 Collection read_collection(const Json& body) {
-  Collection collection{
-      .name = body.at("name"),
-      .tensor_names = body.at("tensor_names").get<std::set<std::string>>(),
-      .reduction_config = unless_null<ReductionConfig>(body.at("reduction_config")),
-      .save_histogram = body.at("save_histogram")};
+  Collection collection{.name = body.at("name"),
+                        .tensor_names = body.at("tensor_names").get<std::set<std::string>>(),
+                        .save_histogram = body.at("save_histogram")};
+  if (const Json& reduction = body.at("reduction_config"); !reduction.is_null())
+    collection.reduction_config = reduction.get<ReductionConfig>();
   for (const Json& pattern : body.at("include_regex")) collection.include(pattern);
   for (const auto& [mode, schedule] : body.at("save_config").items()) {
+    const Json& end = schedule.at("end_step");
     collection.save_config.mode_save_configs[parse_mode(mode)] = {
-        schedule.at("save_interval"), schedule.at("start_step"),
-        unless_null<int64_t>(schedule.at("end_step")), schedule.at("save_steps")};
+        integer(schedule.at("save_interval")), integer(schedule.at("start_step")),
+        end.is_null() ? std::nullopt : std::optional(integer(end)),
+        integers(schedule.at("save_steps"))};
   }
   return collection;
 }
 
 void check_header(const Json& body) {
-  const int64_t version = body.at("version");
+  const int64_t version = integer(body.at("version"));
   if (version > format_version) {
     throw UnsupportedFormat(fmt::format(
         "it has format version {}, and this tensortap reads up to {}; upgrade tensortap", version,
@@ -76,7 +114,8 @@ namespace catalog_line {
 
 std::string header(int writers) {
   return line("tensortap", {{"version", format_version}}) +
-         line("start", {{"writers", writers}, {"time", std::time(nullptr)}});
+         line("start",
+              {{"writers", writers}, {"time", std::time(nullptr)}, {"file_checksums", true}});
 }
 
 std::string tensor(uint32_t number, const TensorInfo& info) {
@@ -117,6 +156,14 @@ std::string note(const Note& note) {
 
 std::string rewind(int64_t global_step) { return line("rewind", {{"global_step", global_step}}); }
 
+std::string follows(size_t journal_bytes) {
+  return line("follows", {{"journal_bytes", journal_bytes}});
+}
+
+std::string unsealed(size_t number, size_t bytes) {
+  return line("unsealed", {{"number", number}, {"journal_bytes", bytes}});
+}
+
 std::string closed(const StepCounters& counters) {
   return line("closed", {{"counters", counters.by_mode}});
 }
@@ -136,27 +183,27 @@ void Catalog::read_line(std::string_view line) {
   if (consumed_ == 0) return check_header(entry.at("tensortap"));
   for (const auto& [kind, body] : entry.items()) {
     if (kind == "tensor") {
-      const uint32_t number = body.at("number");
-      if (number == tensors.size()) tensors.emplace_back();
-      tensors.at(number) = {body.at("name"),        parse_role(body.at("role").get<std::string>()),
-                            body.at("source"),      body.at("operation"),
-                            body.at("collections"), body.value("consumer", "")};
+      const size_t number = integer(body.at("number"));
+      TensorInfo info = read_tensor(body);
+      if (number > tensors.size()) throw Error("the catalog skips a tensor");
+      (number < tensors.size() ? tensors[number] : tensors.emplace_back()) = std::move(info);
       changed_tensors.push_back(number);
     } else if (kind == "collection") {
       collections.push_back(read_collection(body));
     } else if (kind == "gap" || kind == "not_observed") {
-      notes.push_back({kind == "gap" ? Note::Kind::gap : Note::Kind::not_observed,
-                       body.at("text"),
-                       parse_mode(body.at("mode").get<std::string>()),
-                       {body.at("counters").get<decltype(StepCounters::by_mode)>()},
-                       body.at("last_step")});
+      add_note(notes, kind == "gap" ? Note::Kind::gap : Note::Kind::not_observed, body);
     } else if (kind == "start") {
-      writers = body.at("writers");
-      started = body.at("time");
+      writers = integer(body.at("writers"));
+      started = integer(body.at("time"));
+      file_checksums = body.value("file_checksums", false);
     } else if (kind == "rewind") {
-      hides_from = body.at("global_step");
+      hides_from = integer(body.at("global_step"));
+    } else if (kind == "follows") {
+      earlier_journal_bytes = integer(body.at("journal_bytes"));
+    } else if (kind == "unsealed") {
+      unsealed_bytes[integer(body.at("number"))] = integer(body.at("journal_bytes"));
     } else if (kind == "closed") {
-      closed = {body.at("counters").get<decltype(StepCounters::by_mode)>()};
+      closed = read_counters(body.at("counters"));
     }
   }
 }

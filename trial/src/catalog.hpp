@@ -2,6 +2,7 @@
 #pragma once
 
 #include <limits>
+#include <map>
 #include <optional>
 
 #include <tensortap/collection.hpp>
@@ -19,6 +20,10 @@ std::string collection(const Collection& collection);
 std::string note(const Note& note);
 /// Hides earlier attempts' steps from this global step on.
 std::string rewind(int64_t global_step);
+/// Says how long the journal was in which the attempt before this one ended.
+std::string follows(size_t journal_bytes);
+/// Says how long a journal is that has a successor and could not be sealed.
+std::string unsealed(size_t number, size_t bytes);
 std::string closed(const StepCounters& counters);
 
 }  // namespace catalog_line
@@ -29,16 +34,23 @@ class Catalog {
   /// Takes in the lines by which `text` is longer than any that came before. Throws
   /// UnsupportedFormat for a newer format, and another std::exception for a malformed line.
   void read(std::string_view text);
+  /// How many bytes have been taken in.
+  size_t size() const { return consumed_; }
 
   /// How many ranked workers were expected, and the Unix time at which the attempt began.
   int64_t writers = 1;
   int64_t started = 0;
+  /// Whether each HDF5 file ends in a checksum of the whole.
+  bool file_checksums = false;
   std::vector<TensorInfo> tensors;
   /// The numbers of the tensors that were defined since the caller last cleared this.
   std::vector<uint32_t> changed_tensors;
   std::vector<Collection> collections;
   std::vector<Note> notes;
   int64_t hides_from = std::numeric_limits<int64_t>::max();
+  /// What `follows` said, and what `unsealed` said of each number.
+  size_t earlier_journal_bytes = 0;
+  std::map<size_t, size_t> unsealed_bytes;
   /// The counters at the end, if the attempt was closed.
   std::optional<StepCounters> closed;
 

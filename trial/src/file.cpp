@@ -6,13 +6,17 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <cstdio>
 #include <mutex>
 #include <set>
 
-#include <tensortap/error.hpp>
+#include <tensortap/trial_errors.hpp>
 
 namespace tensortap {
 namespace {
+
+constexpr std::string_view a_link =
+    "a symbolic link, which a trial may not hold; if you trust it, copy the trial with cp -rL";
 
 struct HiddenDescriptors {
   std::mutex mutex;
@@ -43,24 +47,23 @@ struct flock whole_file() {
 
 }  // namespace
 
-HiddenFromChildren::HiddenFromChildren(int descriptor) : descriptor_(descriptor) {
-  const std::scoped_lock lock(hidden().mutex);
-  hidden().descriptors.insert(descriptor_);
-}
-
-HiddenFromChildren::~HiddenFromChildren() {
-  const std::scoped_lock lock(hidden().mutex);
-  hidden().descriptors.erase(descriptor_);
-}
-
 File::File(std::filesystem::path path, int flags)
     : path_(std::move(path)), descriptor_(open(path_.c_str(), flags | O_CLOEXEC, 0666)) {
   if (descriptor_ < 0) fail("open");
 }
 
 File::~File() {
-  hidden_.reset();
+  if (hidden_) {
+    const std::scoped_lock lock(hidden().mutex);
+    hidden().descriptors.erase(descriptor_);
+  }
   close(descriptor_);
+}
+
+void File::hide_from_children() {
+  const std::scoped_lock lock(hidden().mutex);
+  hidden().descriptors.insert(descriptor_);
+  hidden_ = true;
 }
 
 void File::fail(std::string_view action) const {
@@ -72,6 +75,15 @@ size_t File::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail("examine");
   return status.st_size;
+}
+
+bool File::is_at(const std::filesystem::path& path) const {
+  struct stat own{};
+  struct stat found{};
+  // Any other failure, such as an I/O error, does not show that the file has gone.
+  if (stat(path.c_str(), &found) != 0 || fstat(descriptor_, &own) != 0)
+    return errno != ENOENT && errno != ENOTDIR && errno != ESTALE;
+  return own.st_dev == found.st_dev && own.st_ino == found.st_ino;
 }
 
 bool File::read(size_t offset, std::span<std::byte> out) const {
@@ -105,7 +117,7 @@ void File::sync() const {
 }
 
 bool File::try_lock() {
-  hidden_.emplace(descriptor_);
+  hide_from_children();
   struct flock lock = whole_file();
   return fcntl(descriptor_, F_OFD_SETLK, &lock) == 0 || (errno != EAGAIN && errno != EACCES);
 }
@@ -115,10 +127,32 @@ bool File::locked_by_another() const {
   return fcntl(descriptor_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-void sync_and_rename(const std::filesystem::path& from, const std::filesystem::path& to) {
-  File(from, O_RDONLY).sync();
-  std::filesystem::rename(from, to);
-  File(to.parent_path(), O_RDONLY).sync();
+bool is_there(const std::filesystem::path& path) {
+  std::error_code absent;
+  return exists(symlink_status(path, absent));
+}
+
+void refuse_link(const std::filesystem::path& path) {
+  std::error_code absent;
+  if (is_symlink(path, absent))
+    throw DamagedTrial(printable(fmt::format("{} is {}", path.string(), a_link)));
+}
+
+void require_plain_file(const std::filesystem::path& path) {
+  const std::filesystem::file_status status = symlink_status(path);
+  if (!exists(status)) throw Error("it is missing");
+  if (!is_regular_file(status))
+    throw Error(fmt::format("it is {}", is_symlink(status) ? a_link : "not a regular file"));
+}
+
+void sync_path(const std::filesystem::path& path) { File(path, O_RDONLY).sync(); }
+
+void rename_and_sync(const std::filesystem::path& from, const std::filesystem::path& to) {
+  if (std::rename(from.c_str(), to.c_str()) != 0) {
+    const std::string cause = std::generic_category().message(errno);
+    throw Error(fmt::format("cannot create {}: {}", to.string(), cause));
+  }
+  sync_path(to.parent_path());
 }
 
 }  // namespace tensortap

@@ -1,23 +1,9 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <span>
 
 namespace tensortap {
-
-/// While this lives, a forked child finds /dev/null behind `descriptor`. So a child, such as a data
-/// loader's worker, can neither write to the trial nor keep its lock alive.
-class HiddenFromChildren {
- public:
-  explicit HiddenFromChildren(int descriptor);
-  ~HiddenFromChildren();
-  HiddenFromChildren(const HiddenFromChildren&) = delete;
-  HiddenFromChildren& operator=(const HiddenFromChildren&) = delete;
-
- private:
-  int descriptor_;
-};
 
 /// An open file. Every failure throws an Error that names it.
 class File {
@@ -29,12 +15,17 @@ class File {
   File& operator=(const File&) = delete;
 
   size_t size() const;
+  /// Whether `path` still leads to this file.
+  bool is_at(const std::filesystem::path& path) const;
   /// Fills `out` from `offset`, or returns false if the file ends first.
   bool read(size_t offset, std::span<std::byte> out) const;
   void write(size_t offset, std::span<const std::byte> bytes) const;
   void truncate(size_t size) const;
   void sync() const;
 
+  /// Has a forked child find /dev/null in its place. So a child, such as a data loader's worker,
+  /// can neither write to the file nor keep its lock alive.
+  void hide_from_children();
   /// Takes the file's lock until it closes, or returns false if another open file has it.
   /// On a file system without locks, nobody ever has it.
   bool try_lock();
@@ -45,10 +36,22 @@ class File {
 
   std::filesystem::path path_;
   int descriptor_;
-  std::optional<HiddenFromChildren> hidden_;
+  bool hidden_ = false;
 };
 
-/// Gives a finished file or folder its real name, in an order that survives a power cut.
-void sync_and_rename(const std::filesystem::path& from, const std::filesystem::path& to);
+/// Whether there is anything at `path`. A link is not followed.
+bool is_there(const std::filesystem::path& path);
+
+/// Throws Error if `path` is a symbolic link, which could lead out of a trial.
+void refuse_link(const std::filesystem::path& path);
+
+/// Throws Error, with a message that calls it "it", unless `path` is a regular file and no link.
+void require_plain_file(const std::filesystem::path& path);
+
+/// Makes a file's contents, or a folder's list of names, survive a power cut.
+void sync_path(const std::filesystem::path& path);
+
+/// Gives a file or folder that has been synced its real name, which then survives a power cut.
+void rename_and_sync(const std::filesystem::path& from, const std::filesystem::path& to);
 
 }  // namespace tensortap

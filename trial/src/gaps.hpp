@@ -2,7 +2,6 @@
 
 #include <optional>
 
-#include <tensortap/error.hpp>
 #include <tensortap/record.hpp>
 
 namespace tensortap {
@@ -10,37 +9,41 @@ namespace tensortap {
 /// Keeps account of failed writes, and of the steps that they cost, until a journal can say so.
 class Gaps {
  public:
-  /// Runs `write` and returns whether it worked. The first failure prints a warning.
+  /// Notes why what follows is lost. The first call prints a warning.
+  void fail(std::string cause);
+  /// Runs `write` and returns whether it worked.
   bool attempt(const auto& write) {
     try {
       write();
       return true;
     } catch (const std::exception& error) {
-      cause_ = error.what();
-      if (first_cause_.empty()) {
-        first_cause_ = cause_;
-        warn(cause_ + "; training goes on, and the trial will have a gap");
-      }
+      fail(error.what());
       return false;
     }
   }
-
-  /// Counts `step` as having lost something to the latest failure.
-  void add(const Step& step) {
-    if (!pending_ || step.global_step() < pending_->counters[Mode::global]) {
-      const int64_t last = pending_ ? pending_->last_step : 0;
-      pending_ = {Note::Kind::gap, cause_, step.mode, step.counters, last};
-    }
-    pending_->last_step = std::max(pending_->last_step, step.global_step());
-  }
-
-  /// The gap that no journal holds yet.
-  const std::optional<Note>& pending() const { return pending_; }
-  void recorded() { pending_.reset(); }
   const std::string& first_cause() const { return first_cause_; }
 
+  /// Counts `step` as having lost records, or only elements, to the latest failure.
+  void lose_records(const Step& step) { extend(records_, step); }
+  void lose_values(const Step& step);
+  /// Says that the loss of elements is over.
+  void end_loss_of_values() { values_over_ = true; }
+
+  /// The catalog lines that no journal holds yet. A loss of elements may last for the rest of the
+  /// run, so until it is over its line is repeated only when it has doubled in length.
+  std::string lines() const;
+  /// Says that `lines` are in a journal.
+  void recorded();
+
  private:
-  std::optional<Note> pending_;
+  void extend(std::optional<Note>& gap, const Step& step) const;
+  bool values_due() const;
+
+  std::optional<Note> records_;
+  std::optional<Note> values_;
+  /// The last step of `values_` that a journal has, or -1.
+  int64_t values_recorded_ = -1;
+  bool values_over_ = false;
   std::string cause_;
   std::string first_cause_;
 };

@@ -1,5 +1,8 @@
 #include "hdf5_input.hpp"
 
+#include <fcntl.h>
+#include <fmt/format.h>
+
 #include <cstring>
 #include <ranges>
 
@@ -10,19 +13,49 @@ namespace {
 
 constexpr size_t most_open_files = 4;
 constexpr size_t most_chunk_bytes = size_t{4} << 20;
-/// A zstd frame's header and checksum. It bounds how many chunks a file can really have.
-constexpr size_t least_encoded_bytes = 12;
+/// zstd spends at least 4 bytes on a block of 128 KiB.
+constexpr size_t most_compression = 32768;
+/// A table's chunks are smaller and have a block for each column. Past its first bytes, this bounds
+/// how much larger than its file a table can be.
+constexpr size_t most_table_compression = 2048;
+constexpr size_t table_bytes_always_allowed = size_t{16} << 20;
+
+/// While this lives, HDF5 loads no plugin. A group may name any filter for its list of links.
+class NoPlugins {
+ public:
+  NoPlugins() {
+    check(H5PLget_loading_state(&allowed_));
+    check(H5PLset_loading_state(0));
+  }
+  ~NoPlugins() { H5PLset_loading_state(allowed_); }
+  NoPlugins(const NoPlugins&) = delete;
+  NoPlugins& operator=(const NoPlugins&) = delete;
+
+ private:
+  unsigned allowed_ = 0;
+};
 
 Id open_dataset(hid_t file, const std::string& name) {
   const Session session;
+  const NoPlugins no_plugins;
   const Id access(H5Pcreate(H5P_DATASET_ACCESS));
   const H5L_elink_traverse_t refuse = [](auto...) { return herr_t{-1}; };
   check(H5Pset_elink_cb(access, refuse, nullptr));
   return Id(H5Dopen2(file, name.c_str(), access));
 }
 
-ChunkGrid grid_of(hid_t file, hid_t dataset, size_t width) {
+size_t size_of_file(hid_t file) {
   const Session session;
+  hsize_t bytes = 0;
+  check(H5Fget_filesize(file, &bytes));
+  return bytes;
+}
+
+ChunkGrid grid_of(hid_t dataset, size_t width) {
+  const Session session;
+  // The layout comes first: asking for the size of a virtual dataset opens other files.
+  const Id settings(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(settings) == H5D_VIRTUAL) throw Error("a dataset lies in other files");
   if (H5Tget_size(Id(H5Dget_type(dataset))) != width) throw Error("a dataset has the wrong type");
   std::array<hsize_t, H5S_MAX_RANK> sizes{};
   const int rank =
@@ -31,24 +64,37 @@ ChunkGrid grid_of(hid_t file, hid_t dataset, size_t width) {
   double bytes = static_cast<double>(width);
   for (int dim = 0; dim < rank; ++dim) bytes *= static_cast<double>(sizes[dim]);
   if (bytes == 0 && rank == 1) return {shape, width};
-  if (bytes == 0 || bytes > 0x1p60 ||
-      H5Pget_chunk(Id(H5Dget_create_plist(dataset)), rank, sizes.data()) != rank) {
+  if (rank == 0 || bytes == 0 || bytes > 0x1p60 ||
+      H5Pget_chunk(settings, rank, sizes.data()) != rank) {
     throw Error("a dataset has an impossible size or layout");
   }
   ChunkGrid grid(shape, Shape(sizes.begin(), sizes.begin() + rank));
-  hsize_t file_bytes = 0;
-  check(H5Fget_filesize(file, &file_bytes));
-  if (grid.chunk_elements() * width > most_chunk_bytes ||
-      static_cast<hsize_t>(grid.chunks()) > file_bytes / least_encoded_bytes) {
-    throw Error("a dataset claims more than the file can hold");
-  }
+  if (grid.chunk_elements() * width > most_chunk_bytes) throw Error("a chunk is too large");
   return grid;
 }
+
+[[noreturn]] void claims_too_much() { throw Error("a dataset claims more than the file holds"); }
 
 }  // namespace
 
 Dataset::Dataset(hid_t file, const std::string& name, size_t width)
-    : dataset_(open_dataset(file, name)), width_(width), grid_(grid_of(file, dataset_, width)) {}
+    : dataset_(open_dataset(file, name)),
+      width_(width),
+      file_bytes_(size_of_file(file)),
+      grid_(grid_of(dataset_, width)) {
+  if (std::cmp_greater(grid_.chunks(), file_bytes_)) claims_too_much();
+}
+
+void Dataset::require_stored() const {
+  const Session session;
+  const size_t stored = std::min<size_t>(H5Dget_storage_size(dataset_), file_bytes_);
+  if (count() * width_ > stored * most_compression) claims_too_much();
+}
+
+void Dataset::require_table() const {
+  if (count() * width_ > table_bytes_always_allowed + file_bytes_ * most_table_compression)
+    claims_too_much();
+}
 
 std::vector<std::byte> Dataset::encoded(int64_t chunk) const {
   const Session session;
@@ -92,11 +138,21 @@ void Dataset::read(int64_t first, std::span<std::byte> out) const {
   }
 }
 
+OpenFiles::OpenFiles(const std::filesystem::path& folder)
+    : path_(absolute(folder)), folder_(path_, O_PATH) {}
+
+void OpenFiles::require_same_folder() const {
+  if (folder_.is_at(path_)) return;
+  throw Error(fmt::format("{} has been deleted or replaced since it was opened; open it again",
+                          path_.string()));
+}
+
 hid_t OpenFiles::open(const std::filesystem::path& path) {
   for (const auto& [open_path, file] : files_) {
     if (open_path == path) return file;
   }
-  if (!std::filesystem::is_regular_file(path)) throw Error("it is missing");
+  require_same_folder();
+  require_plain_file(path);
   const Session session;
   if (files_.size() == most_open_files) files_.erase(files_.begin());
   return files_.emplace_back(path, Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT))).second;

@@ -5,6 +5,7 @@
 
 #include <tensortap/codec.hpp>
 
+#include "file.hpp"
 #include "hdf5.hpp"
 
 namespace tensortap::hdf5 {
@@ -18,36 +19,53 @@ class Dataset {
   const Shape& shape() const { return grid_.shape(); }
   int64_t count() const { return grid_.elements(); }
 
+  /// Throws Error unless the file holds enough of it to make so many elements.
+  void require_stored() const;
   /// Fills `out` with the elements from the `first` in row-major order.
   void read(int64_t first, std::span<std::byte> out) const;
+
+ protected:
+  /// Throws Error if it is far larger than any table in a file of this size.
+  void require_table() const;
 
  private:
   std::vector<std::byte> encoded(int64_t chunk) const;
 
   Id dataset_;
   size_t width_;
+  size_t file_bytes_;
   ChunkGrid grid_;
 };
 
 /// Keeps the last few files open, since reads come in runs.
 class OpenFiles {
  public:
+  /// For the files below `folder`.
+  explicit OpenFiles(const std::filesystem::path& folder);
+
+  /// Throws Error if the folder is no longer the one that was there at first.
+  void require_same_folder() const;
   /// Valid until the next call.
   hid_t open(const std::filesystem::path& path);
 
  private:
+  std::filesystem::path path_;
+  File folder_;
   std::vector<std::pair<std::filesystem::path, Id>> files_;
 };
 
-/// Rows `first` to `end` of a one-dimensional dataset; by default, all of them.
+/// A one-dimensional dataset of a stats file.
 template <typename Row>
-std::vector<Row> read_rows(hid_t file, const std::string& name, int64_t first = 0,
-                           int64_t end = -1) {
-  const Dataset dataset(file, name, sizeof(Row));
-  std::vector<Row> rows(
-      std::clamp<int64_t>(end < 0 ? dataset.count() : end - first, 0, dataset.count()));
-  dataset.read(first, std::as_writable_bytes(std::span(rows)));
-  return rows;
-}
+class Table : public Dataset {
+ public:
+  Table(hid_t file, const std::string& name) : Dataset(file, name, sizeof(Row)) { require_table(); }
+
+  std::vector<Row> rows() const { return rows(0, count()); }
+  std::vector<Row> rows(int64_t first, int64_t end) const {
+    std::vector<Row> rows(end - first);
+    read(first, std::as_writable_bytes(std::span(rows)));
+    return rows;
+  }
+};
 
 }  // namespace tensortap::hdf5

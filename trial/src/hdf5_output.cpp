@@ -1,7 +1,6 @@
 #include "hdf5_output.hpp"
 
-#include <cstring>
-
+#include "file_checksum.hpp"
 #include "layout.hpp"
 
 namespace tensortap::hdf5 {
@@ -14,13 +13,13 @@ std::vector<hsize_t> sizes(const Shape& shape) { return {shape.begin(), shape.en
 
 }  // namespace
 
-Output::Output(std::filesystem::path path) : path_(std::move(path)) {
+Output::Output(std::filesystem::path path)
+    : path_(std::move(path)), sink_(layout::unfinished(path_)) {
   const Session session;
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
-  check(H5Pset_fapl_sec2(access));
+  sink_.attach(access);
   // The 1.10 format checksums its metadata, and spends a seventh as much on each dataset.
   check(H5Pset_libver_bounds(access, H5F_LIBVER_V110, H5F_LIBVER_V110));
-  check(H5Pset_file_locking(access, false, true));
 
   link_settings_ = Id(H5Pcreate(H5P_LINK_CREATE));
   check(H5Pset_create_intermediate_group(link_settings_, 1));
@@ -32,14 +31,12 @@ Output::Output(std::filesystem::path path) : path_(std::move(path)) {
   check(H5Pset_filter(chunked_, zstd_filter, H5Z_FLAG_OPTIONAL, 1, &level));
 
   file_ = Id(H5Fcreate(layout::unfinished(path_).c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
-  void* descriptor = nullptr;
-  check(H5Fget_vfd_handle(file_, access, &descriptor));
-  hidden_.emplace(*static_cast<int*>(descriptor));
 }
 
 Output::~Output() {
-  std::error_code already_published;
-  std::filesystem::remove(layout::unfinished(path_), already_published);
+  // Once another run has taken the directory, the name may be that of its file.
+  std::error_code ignored;
+  if (sink_.file().is_at(layout::unfinished(path_))) remove(layout::unfinished(path_), ignored);
 }
 
 void Output::begin(const std::string& name, hid_t type, const ChunkGrid& grid) {
@@ -67,17 +64,18 @@ void Output::write_chunk(const ChunkGrid& grid, int64_t chunk, std::span<const s
   const Session session;
   check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, 0, sizes(grid.origin(chunk)).data(), encoded.size(),
                        encoded.data()));
+  sink_.check();
 }
 
-void Output::write(const std::string& name, hid_t type, std::span<const std::byte> bytes,
-                   size_t width) {
-  const ChunkGrid grid(Shape{static_cast<int64_t>(bytes.size() / width)}, width, table_chunk_bytes);
+void Output::write(const std::string& name, hid_t type, int64_t rows, size_t width,
+                   const CopyRows& copy) {
+  const ChunkGrid grid(Shape{rows}, width, table_chunk_bytes);
   begin(name, type, grid);
   const size_t chunk_bytes = grid.chunk_elements() * width;
   std::vector<std::byte> buffer(encoded_bound(chunk_bytes));
   for (int64_t chunk = 0; chunk < grid.chunks(); ++chunk) {
     const size_t size = grid.count(chunk) * width;
-    std::memcpy(buffer.data(), &bytes[grid.first(chunk) * width], size);
+    copy(grid.first(chunk), grid.count(chunk), buffer.data());
     std::memset(buffer.data() + size, 0, chunk_bytes - size);
     write_chunk(grid, chunk, std::span(buffer).first(encode_chunk(buffer, chunk_bytes, width)));
   }
@@ -87,11 +85,12 @@ void Output::publish() {
   {
     const Session session;
     dataset_ = Id();
-    check(H5Fflush(file_, H5F_SCOPE_LOCAL));
-    hidden_.reset();
     check(H5Fclose(file_.release()));
   }
-  sync_and_rename(layout::unfinished(path_), path_);
+  sink_.check();
+  append_file_checksum(sink_.file());
+  sink_.file().sync();
+  rename_and_sync(layout::unfinished(path_), path_);
 }
 
 }  // namespace tensortap::hdf5

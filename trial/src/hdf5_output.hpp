@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstring>
+#include <functional>
+#include <ranges>
+
 #include <tensortap/codec.hpp>
 
-#include "file.hpp"
-#include "hdf5.hpp"
+#include "hdf5_sink.hpp"
 
 namespace tensortap::hdf5 {
 
@@ -22,22 +25,31 @@ class Output {
   /// Stores a chunk of the current dataset, as `encode_chunk` made it.
   void write_chunk(const ChunkGrid& grid, int64_t chunk, std::span<const std::byte> encoded);
   /// Stores a whole one-dimensional dataset.
-  template <typename Rows>
+  template <std::ranges::random_access_range Rows>
   void write(const std::string& name, hid_t type, const Rows& rows) {
-    write(name, type, std::as_bytes(std::span(rows)), sizeof(rows[0]));
+    constexpr size_t width = sizeof(std::ranges::range_value_t<Rows>);
+    write(name, type, std::ssize(rows), width, [&](int64_t first, int64_t count, std::byte* out) {
+      for (int64_t i = 0; i < count; ++i) {
+        const auto& row = rows[first + i];
+        std::memcpy(out + i * width, &row, width);
+      }
+    });
   }
 
   void publish();
+  /// The size so far.
+  size_t bytes() const { return sink_.size(); }
 
  private:
-  void write(const std::string& name, hid_t type, std::span<const std::byte> bytes, size_t width);
+  using CopyRows = std::function<void(int64_t first, int64_t count, std::byte* out)>;
+  void write(const std::string& name, hid_t type, int64_t rows, size_t width, const CopyRows& copy);
 
   std::filesystem::path path_;
+  Sink sink_;
   Id file_;
   Id link_settings_;
   Id chunked_;
   Id dataset_;
-  std::optional<HiddenFromChildren> hidden_;
 };
 
 }  // namespace tensortap::hdf5

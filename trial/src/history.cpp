@@ -6,10 +6,12 @@ namespace tensortap {
 
 History::History(const std::filesystem::path& worker_folder) {
   TensorTable tensors;
-  hdf5::OpenFiles files;
+  hdf5::OpenFiles files(worker_folder);
   WorkerLog log(worker_folder, tensors, files);
   log.refresh();
   end_ = log.counters();
+  if (!log.attempts().empty())
+    journal_bytes_ = log.attempts().rbegin()->second.segments.rbegin()->second.journal_bytes();
   for (const Stretch& stretch : log.stretches()) {
     steps_.insert(steps_.end(), stretch.steps().begin(), stretch.steps().end());
   }

@@ -16,10 +16,13 @@ class History {
   const StepCounters& end() const { return end_; }
   /// The counters just before training step number `step`.
   StepCounters at_training_step(int64_t step) const;
+  /// The size of the journal in which the last attempt ended, or 0.
+  size_t journal_bytes() const { return journal_bytes_; }
 
  private:
   std::vector<Step> steps_;
   StepCounters end_;
+  size_t journal_bytes_ = 0;
 };
 
 }  // namespace tensortap

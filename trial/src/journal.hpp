@@ -18,21 +18,25 @@ class JournalWriter {
 
   /// Writes whatever `tables` has gained. After a failure the journal is as it was before.
   void append(const Tables& tables);
-  /// Removes from `tables` the steps and records that are not in the journal.
+  /// Removes from `tables` the rows that are not in the journal.
   void roll_back(Tables& tables) const;
-  /// How many records are in the journal.
+  /// How much is in the journal.
+  size_t bytes() const { return end_; }
+  size_t steps() const { return written_[2] / sizeof(Step); }
   size_t records() const { return written_[3] / sizeof(Record); }
-  void sync() const { file_.sync(); }
+  /// Makes the frames, and nothing after them, survive a power cut.
+  void sync() const;
 
  private:
   File file_;
   size_t end_ = 0;
+  /// Part of a failed frame may lie past `end_`.
+  bool ragged_ = false;
   TableBytes written_{};
-  std::vector<std::byte> frame_;
 };
 
-/// Adds to `tables` the frames from `offset` on, and moves `offset` past them. A frame that is cut
-/// short ends the journal, as a crash leaves it. Throws Error at one that fails its checksum.
-void read_journal(const File& file, size_t& offset, Tables& tables);
+/// Adds to `tables` the frame at `offset`, and moves `offset` past it. Returns false at the end, or
+/// at a frame that a crash or a power cut left unfinished. Throws Error at one that is corrupt.
+bool read_frame(const File& file, size_t& offset, Tables& tables);
 
 }  // namespace tensortap

@@ -11,17 +11,18 @@ Path Numbered::at(const Path& folder, size_t number) const {
   return folder / fmt::format("{}{:06}{}", prefix, number, suffix);
 }
 
-size_t Numbered::count(const Path& folder) const {
-  size_t count = 0;
+std::vector<size_t> Numbered::list(const Path& folder) const {
+  std::vector<size_t> numbers;
   std::error_code not_a_folder;
   for (const auto& entry : std::filesystem::directory_iterator(folder, not_a_folder)) {
     const std::string name = entry.path().filename();
     if (!name.starts_with(prefix)) continue;
     uint32_t number = 0;
     std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
-    if (at({}, number) == name) count = std::max(count, size_t{number} + 1);
+    if (at({}, number) == name) numbers.push_back(number);
   }
-  return count;
+  std::ranges::sort(numbers);
+  return numbers;
 }
 
 std::string dataset(int64_t global_step, std::string_view tensor, uint32_t part) {

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 #include <string>
+#include <vector>
 
 namespace tensortap::layout {
 
@@ -14,8 +15,8 @@ struct Numbered {
   std::string_view suffix;
 
   Path at(const Path& folder, size_t number) const;
-  /// One more than the highest number in `folder`; 0 if it has none or is no folder.
-  size_t count(const Path& folder) const;
+  /// The numbers in `folder`, in order; none if it is no folder.
+  std::vector<size_t> list(const Path& folder) const;
 };
 
 inline constexpr Numbered attempt{"attempt_", ""};

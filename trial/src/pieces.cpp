@@ -5,8 +5,6 @@
 #include <bit>
 #include <cstring>
 
-#include "layout.hpp"
-
 namespace tensortap {
 namespace {
 
@@ -61,15 +59,22 @@ Sample sample_of(const Segment& segment, std::span<const Record> parts) {
 
 Pieces::Pieces(TrialData& data, uint32_t tensor, int64_t step, Mode mode, const std::string& worker)
     : data_(data), tensor_(tensor), step_(step), mode_(mode) {
-  for (const Place& place : data.find(step, mode, worker)) {
-    const std::span<const Record> records = place.worker->records(place.stretch, tensor);
+  for (WorkerLog* log : data.select(worker)) {
+    const std::optional<Stretch> stretch = log->find(step, mode);
+    if (!stretch) {
+      log->require_intact();
+      continue;
+    }
+    const std::span<const Record> records = log->records(*stretch, tensor);
     if (records.empty() || (sharded_ && !records[0].is(Record::sharded))) continue;
-    pieces_.push_back({place.stretch, {records.begin(), records.end()}});
+    pieces_.push_back({*stretch, {records.begin(), records.end()}});
     sharded_ = worker.empty() && records[0].is(Record::sharded);
     if (!sharded_) return;
   }
-  data.select_intact(worker);
-  if (pieces_.empty()) unavailable("was not saved");
+  if (pieces_.empty()) {
+    data.find(step, mode, worker);  // Throws if the step itself is what is lacking.
+    unavailable("was not saved");
+  }
   keep_one_of_each_shard();
 }
 
@@ -83,8 +88,10 @@ void Pieces::keep_one_of_each_shard() {
         piece.parts[0].dtype != model.parts[0].dtype) {
       unavailable("has shards that do not fit together");
     }
-    if (count_of(piece.shape()) > 0 && by_offset.emplace(piece.offset(), piece).second)
-      held += count_of(piece.shape());
+    const int64_t count = count_of(piece.shape());
+    if (count == 0 || !by_offset.emplace(piece.offset(), piece).second) continue;
+    if (count > count_of(whole) - held) unavailable("has shards that overlap");
+    held += count;
   }
   if (held != count_of(whole)) {
     unavailable(fmt::format("lacks a shard: the workers that saved it hold {} of its {} elements",
@@ -96,7 +103,8 @@ void Pieces::keep_one_of_each_shard() {
 }
 
 void Pieces::unavailable(std::string_view why) const {
-  throw TensorUnavailableForStep(fmt::format("'{}' at {} {}", data_.tensors.infos[tensor_].name,
+  throw TensorUnavailableForStep(fmt::format("'{}' at {} {}",
+                                             printable(data_.tensors.infos[tensor_].name),
                                              describe_step(step_, mode_), why));
 }
 
@@ -113,7 +121,7 @@ Sample Pieces::sample() const {
   if (sharded_) sample.shape = first().whole_shape();
   for (const Piece& piece : std::span(pieces_).subspan(1)) {
     const Record merged = merge_parts(piece.parts);
-    sample.stats.merge(merged.stats);
+    merge_stats(sample.stats, merged.stats);
     sample.whole &= merged.whole != 0;
   }
   return sample;
@@ -145,7 +153,8 @@ Array Pieces::value() const {
   for (size_t part = 0; part < first().parts.size(); ++part) {
     std::vector<Array> read_pieces;
     read_pieces.reserve(pieces_.size());
-    for (const Piece& piece : pieces_) read_pieces.push_back(read(piece, piece.parts[part]));
+    for (const auto& [stretch, parts] : pieces_)
+      read_pieces.push_back(stretch.attempt->elements(*stretch.segment, parts[part], data_.files));
     if (!sharded_ && first().parts.size() == 1) return std::move(read_pieces[0]);
 
     const Shape whole = sharded_ ? first().whole_shape() : first().shape();
@@ -156,33 +165,6 @@ Array Pieces::value() const {
             array.bytes.data() + start);
     }
   }
-  return array;
-}
-
-Array Pieces::read(const Piece& piece, const Record& record) const {
-  const size_t width = size_of(record.dtype);
-  Array array{record.dtype, piece.stretch.segment->shape(record), {}};
-  const std::filesystem::path& folder = piece.stretch.attempt->folder;
-  if (record.is_inline()) {
-    const bool empty = std::ranges::count(array.shape, 0) > 0;
-    if (empty != (record.stats.count == 0) ||
-        (!empty && array.shape != Shape(array.shape.size(), 1))) {
-      throw DamagedTrial(fmt::format("{} is damaged: a shape is malformed", folder.string()));
-    }
-    const auto bits = std::as_bytes(std::span(&record.element, 1)).first(empty ? 0 : width);
-    array.bytes.assign(bits.begin(), bits.end());
-    return array;
-  }
-  const std::filesystem::path path = layout::values.at(folder, record.value_file);
-  reading(path, [&] {
-    const std::string name = layout::dataset(piece.stretch.steps()[0].global_step(),
-                                             data_.tensors.infos[tensor_].name, record.part);
-    const hdf5::Dataset dataset(data_.files.open(path), name, width);
-    if (dataset.shape() != (array.shape.empty() ? Shape{1} : array.shape))
-      throw Error("a dataset has the wrong shape");
-    array.bytes.resize(dataset.count() * width);
-    dataset.read(0, array.bytes);
-  });
   return array;
 }
 

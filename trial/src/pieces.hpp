@@ -32,8 +32,6 @@ class Pieces {
 
  private:
   void keep_one_of_each_shard();
-  /// The elements of one part of one piece.
-  Array read(const Piece& piece, const Record& record) const;
   [[noreturn]] void unavailable(std::string_view why) const;
 
   TrialData& data_;

@@ -3,57 +3,26 @@
 #include <fcntl.h>
 #include <fmt/format.h>
 
-#include <numeric>
-
 #include <tensortap/trial_errors.hpp>
 
-#include "hdf5_output.hpp"
 #include "journal.hpp"
 #include "layout.hpp"
+#include "well_formed.hpp"
 
 namespace tensortap {
-namespace {
 
-void check_steps(std::span<const Step> steps) {
-  for (size_t row = 0; row < steps.size(); ++row) {
-    const auto in_range = [](int64_t count) { return count >= 0 && count < int64_t{1} << 62; };
-    if (steps[row].mode > Mode::predict ||
-        !std::ranges::all_of(steps[row].counters.by_mode, in_range) ||
-        (row > 0 && steps[row].global_step() <= steps[row - 1].global_step())) {
-      throw Error("a step is malformed");
-    }
-  }
-}
-
-}  // namespace
-
-void seal(const Tables& tables, const std::filesystem::path& path) {
-  std::vector<int64_t> index(1);
-  for (const Record& record : tables.records) {
-    index.resize(std::max<size_t>(index.size(), record.tensor + 2));
-    ++index[record.tensor + 1];
-  }
-  std::partial_sum(index.begin(), index.end(), index.begin());
-  std::vector<Record> sorted(tables.records.size());
-  std::vector<int64_t> next = index;
-  for (const Record& record : tables.records) sorted[next[record.tensor]++] = record;
-
-  hdf5::Output file(path);
-  file.write("catalog", hdf5::element_type(DType::uint8), tables.catalog);
-  file.write("shapes", hdf5::element_type(DType::int64), tables.shapes);
-  file.write("steps", hdf5::step_type(), tables.steps);
-  file.write("index", hdf5::element_type(DType::int64), index);
-  file.write("records", hdf5::record_type(), sorted);
-  file.publish();
+std::string damage_message(const std::filesystem::path& path, std::string_view cause) {
+  return printable(fmt::format("{} is damaged: {}", path.string(), cause));
 }
 
 void reading(const std::filesystem::path& path, const std::function<void()>& read) {
   try {
     read();
   } catch (const UnsupportedFormat& error) {
-    throw UnsupportedFormat(fmt::format("cannot read {}: {}", path.string(), error.what()));
+    throw UnsupportedFormat(
+        printable(fmt::format("cannot read {}: {}", path.string(), error.what())));
   } catch (const std::exception& error) {
-    throw DamagedTrial(fmt::format("{} is damaged: {}", path.string(), error.what()));
+    throw DamagedTrial(damage_message(path, error.what()));
   }
 }
 
@@ -64,64 +33,90 @@ Segment::Segment(const std::filesystem::path& attempt, size_t number, hdf5::Open
 
 void Segment::refresh(Catalog& catalog) {
   if (sealed_) return;
+  damage_.clear();
+  try {
+    read(catalog);
+  } catch (const DamagedTrial& error) {
+    damage_ = error.what();
+  }
+}
+
+void Segment::require_journal_bytes(size_t bytes) {
+  if (!sealed_ && damage_.empty() && journal_offset_ < bytes)
+    damage_ = damage_message(journal_path_, "it is cut short");
+}
+
+void Segment::read(Catalog& catalog) {
   // The writer publishes the stats file before it deletes the journal, perhaps at this moment.
-  if (!exists(stats_path_)) {
+  in_journal_ = !is_there(stats_path_);
+  if (in_journal_) {
     try {
       return reading(journal_path_, [&] { follow_journal(catalog); });
     } catch (const DamagedTrial&) {
-      if (exists(journal_path_)) throw;
+      if (is_there(journal_path_)) throw;
+      in_journal_ = false;
     }
   }
-  reading(stats_path_, [&] { open_sealed(catalog); });
+  reading(stats_path_, [&] {
+    if (!is_there(stats_path_))
+      throw Error(fmt::format("it is missing, and so is {}", journal_path_.filename().string()));
+    open_sealed(catalog);
+  });
 }
 
 void Segment::open_sealed(Catalog& catalog) {
   const hid_t file = files_->open(stats_path_);
-  const std::vector<char> text = hdf5::read_rows<char>(file, "catalog");
-  catalog.read({text.data(), text.size()});
+  const hdf5::Table<char> text(file, "catalog");
+  if (text.count() == 0) throw Error("it has no catalog");
+  if (std::cmp_greater(text.count(), catalog.size())) {
+    const std::vector<char> all = text.rows();
+    catalog.read({all.data(), all.size()});
+  }
   Tables tables{
-      {}, hdf5::read_rows<int64_t>(file, "shapes"), hdf5::read_rows<Step>(file, "steps"), {}};
+      {}, hdf5::Table<int64_t>(file, "shapes").rows(), hdf5::Table<Step>(file, "steps").rows(), {}};
   check_steps(tables.steps);
-  index_ = hdf5::read_rows<int64_t>(file, "index");
-  if (index_.empty() || index_[0] != 0 || !std::ranges::is_sorted(index_)) {
+  if (tables.steps.size() < steps().size() || tables.shapes.size() < tables_.shapes.size())
+    throw Error("it holds less than its journal did");
+  index_ = hdf5::Table<int64_t>(file, "index").rows();
+  if (index_.empty() || index_.size() > catalog.tensors.size() + 1 || index_[0] != 0 ||
+      !std::ranges::is_sorted(index_)) {
     throw Error("its index is malformed");
   }
   tables_ = std::move(tables);
-  tensor_count_ = catalog.tensors.size();
   sealed_ = true;
   forget();
 }
 
 void Segment::follow_journal(Catalog& catalog) {
-  if (!is_regular_file(journal_path_)) throw Error("it is missing");
-  const size_t old_steps = tables_.steps.size();
-  std::exception_ptr damage;
-  try {
-    read_journal(File(journal_path_, O_RDONLY), journal_offset_, tables_);
-    if (journal_offset_ == 0) throw Error("its first frame is cut short");
-  } catch (const Error&) {
-    damage = std::current_exception();
+  require_plain_file(journal_path_);
+  const File file(journal_path_, O_RDONLY);
+  while (true) {
+    const Tables::Sizes before = tables_.sizes();
+    size_t offset = journal_offset_;
+    if (!read_frame(file, offset, tables_)) break;
+    try {
+      take_frame(catalog, before.steps);
+    } catch (const std::exception&) {
+      tables_.shrink_to(before);
+      throw;
+    }
+    journal_offset_ = offset;
   }
-  const std::vector<Record> records = std::exchange(tables_.records, {});
-  try {
-    catalog.read(tables_.catalog);
-    tensor_count_ = catalog.tensors.size();
-    check_steps(std::span(tables_.steps).subspan(old_steps - std::min<size_t>(old_steps, 1)));
-    for (const Record& record : records) check(record);
-  } catch (const std::exception&) {
-    tables_.steps.resize(old_steps);
-    throw;
-  }
-  for (const Record& record : records) by_tensor_[record.tensor].push_back(record);
-  if (damage) std::rethrow_exception(damage);
+  if (journal_offset_ == 0 || file.size() < journal_offset_) throw Error("it is cut short");
 }
 
-void Segment::check(const Record& record) const {
-  if (record.tensor >= tensor_count_ || record.step >= tables_.steps.size() ||
-      static_cast<int>(record.dtype) >= dtype_count || record.rank > max_rank ||
-      record.shape + record.sizes() > tables_.shapes.size()) {
-    throw Error("a record is malformed");
+void Segment::take_frame(Catalog& catalog, size_t old_steps) {
+  if (tables_.catalog.empty()) throw Error("it has no catalog");
+  catalog.read(tables_.catalog);
+  // A frame may add records to the step before it, and to none earlier.
+  size_t step = old_steps - std::min<size_t>(old_steps, 1);
+  check_steps(std::span(tables_.steps).subspan(step));
+  for (const Record& record : tables_.records) {
+    check_record(record, catalog.tensors.size(), tables_);
+    if (record.step < std::exchange(step, record.step)) throw Error("a record is out of order");
   }
+  for (const Record& record : tables_.records) by_tensor_[record.tensor].push_back(record);
+  tables_.records.clear();
 }
 
 Shape Segment::shape(const Record& record, size_t list) const {
@@ -130,17 +125,32 @@ Shape Segment::shape(const Record& record, size_t list) const {
   return {sizes.begin(), sizes.end()};
 }
 
+void Segment::check_sealed(std::span<const Record> records, int64_t first) const {
+  for (size_t i = 0; i < records.size(); ++i) {
+    const Record& record = records[i];
+    const int64_t row = first + static_cast<int64_t>(i);
+    check_record(record, index_.size() - 1, tables_);
+    if (row < index_[record.tensor] || row >= index_[record.tensor + 1] ||
+        (i > 0 && row > index_[record.tensor] && record.step < records[i - 1].step)) {
+      throw Error("a record is out of order");
+    }
+  }
+}
+
 std::vector<Record> Segment::read_sealed(int64_t first, int64_t end) const {
   std::vector<Record> records;
   reading(stats_path_, [&] {
-    records = hdf5::read_rows<Record>(files_->open(stats_path_), "records", first, end);
-    for (const Record& record : records) check(record);
+    const hdf5::Table<Record> table(files_->open(stats_path_), "records");
+    if (table.count() != index_.back()) throw Error("its index is malformed");
+    records = table.rows(first, end);
+    check_sealed(records, first);
   });
   return records;
 }
 
 std::span<const Record> Segment::records(uint32_t tensor) {
-  if (sealed_ && tensor + 1 < index_.size() && !by_tensor_.contains(tensor)) {
+  if (sealed_ && tensor + 1 < index_.size() && index_[tensor] < index_[tensor + 1] &&
+      !by_tensor_.contains(tensor)) {
     by_tensor_[tensor] = read_sealed(index_[tensor], index_[tensor + 1]);
     remembered_ += by_tensor_[tensor].size();
   }

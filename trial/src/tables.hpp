@@ -15,6 +15,23 @@ struct Tables {
   std::vector<int64_t> shapes;
   std::vector<Step> steps;
   std::vector<Record> records;
+
+  struct Sizes {
+    size_t catalog = 0;
+    size_t shapes = 0;
+    size_t steps = 0;
+    size_t records = 0;
+  };
+  Sizes sizes() const { return {catalog.size(), shapes.size(), steps.size(), records.size()}; }
+  /// Takes back what could not be written or read.
+  void shrink_to(const Sizes& sizes) {
+    catalog.resize(sizes.catalog);
+    shapes.resize(sizes.shapes);
+    steps.resize(sizes.steps);
+    records.resize(sizes.records);
+  }
+  /// Starts the next run.
+  void clear_rows() { shrink_to({catalog.size()}); }
 };
 
 }  // namespace tensortap

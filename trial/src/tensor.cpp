@@ -13,8 +13,9 @@ double statistic_of(const Sample& sample, Statistic statistic, const std::string
   const StatisticSet products = set_of(Statistic::prod) | set_of(Statistic::abs_prod);
   if (!sample.reported.empty() ||
       ((set_of(statistic) & products) != 0 && (sample.requested & products) == 0)) {
-    throw TensorUnavailableForStep(fmt::format(
-        "the {} of '{}' was not saved; list it among the reductions", to_string(statistic), name));
+    throw TensorUnavailableForStep(
+        fmt::format("the {} of '{}' was not saved; list it among the reductions",
+                    to_string(statistic), printable(name)));
   }
   return sample.stats.get(statistic);
 }

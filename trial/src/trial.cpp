@@ -54,7 +54,7 @@ std::vector<Note> Trial::notes() const {
 std::map<std::string, Collection> Trial::collections() const {
   std::map<std::string, Collection> collections;
   for (const WorkerLog* worker : data_->select_intact()) {
-    for (const Attempt& attempt : worker->attempts()) {
+    for (const auto& [number, attempt] : worker->attempts()) {
       for (const Collection& collection : attempt.catalog.collections) {
         collections.insert_or_assign(collection.name, collection)
             .first->second.tensor_names.clear();
@@ -80,7 +80,8 @@ std::vector<std::string> Trial::tensor_names(const TensorQuery& query) const {
     std::vector<std::string> known;
     for (const auto& entry : collections()) known.push_back(entry.first);
     if (std::ranges::find(known, *query.collection) == known.end()) {
-      throw InvalidCollectionConfiguration(unknown_name("collection", *query.collection, known));
+      throw InvalidCollectionConfiguration(
+          printable(unknown_name("collection", *query.collection, known)));
     }
   }
   const std::vector<TensorInfo>& infos = tensors();
@@ -105,7 +106,8 @@ bool Trial::has_tensor(std::string_view name) const {
 }
 
 Tensor Trial::tensor(std::string_view name) const {
-  if (!has_tensor(name)) throw TensorUnavailable(unknown_name("tensor", name, tensor_names()));
+  if (!has_tensor(name))
+    throw TensorUnavailable(printable(unknown_name("tensor", name, tensor_names())));
   return {data_, data_->tensors.numbers.find(name)->second};
 }
 

@@ -1,5 +1,6 @@
 #include "trial_data.hpp"
 
+#include <fcntl.h>
 #include <fmt/format.h>
 
 #include <ctime>
@@ -7,9 +8,34 @@
 #include "layout.hpp"
 
 namespace tensortap {
+namespace {
+
+std::filesystem::path existing(std::filesystem::path directory) {
+  std::error_code error;
+  const std::filesystem::directory_iterator entries(directory, error);
+  if (error) throw Error(fmt::format("{} is not a trial: {}", directory.string(), error.message()));
+  return directory;
+}
+
+/// Other folders, such as those of checkpoints, may be large, so each is listed only once.
+bool is_worker_folder(const std::filesystem::directory_entry& entry, bool seen_before) {
+  if (is_ranked(entry.path().filename().string())) {
+    refuse_link(entry.path());
+    if (entry.is_directory()) File(entry.path(), O_RDONLY);  // One that cannot be read is an error.
+  } else if (entry.is_symlink()) {
+    return false;
+  }
+  return seen_before ? is_there(layout::attempt.at(entry.path(), 0))
+                     : !layout::attempt.list(entry.path()).empty();
+}
+
+}  // namespace
 
 TrialData::TrialData(std::filesystem::path directory, StepRange range)
-    : path(std::move(directory)), range_(range) {
+    : path(existing(std::move(directory))),
+      files(path),
+      absolute_path_(absolute(path)),
+      range_(range) {
   refresh();
   if (!workers_.empty()) return;
   if (is_directory(path / "collections") && is_directory(path / "events")) {
@@ -18,29 +44,32 @@ TrialData::TrialData(std::filesystem::path directory, StepRange range)
                     "import-smdebug {0} NEW_DIRECTORY",
                     path.string()));
   }
-  const bool worker_folder = layout::attempt.count(path) > 0;
+  const bool worker_folder = !layout::attempt.list(path).empty();
   throw Error(fmt::format("{} is not a trial: {}", path.string(),
                           worker_folder ? "it is one worker's folder; pass the directory above it"
                                         : "it has no worker folder, such as worker_0"));
 }
 
 void TrialData::refresh() {
-  std::error_code error;
-  const std::filesystem::directory_iterator entries(path, error);
-  if (error) throw Error(fmt::format("{} is not a trial: {}", path.string(), error.message()));
-  for (const std::filesystem::directory_entry& entry : entries) {
-    const auto same = [&](const auto& worker) { return worker->name() == entry.path().filename(); };
-    if (std::ranges::none_of(workers_, same) && layout::attempt.count(entry.path()) > 0) {
-      workers_.push_back(
-          std::make_unique<WorkerLog>(absolute(entry.path()), tensors, files, range_));
-    }
-  }
-  std::ranges::sort(workers_, {}, [](const auto& worker) {
-    const std::string name = worker->name();
-    return std::tuple(!worker->ranked(), worker->ranked() ? name.size() : 0, name);
-  });
+  files.require_same_folder();
+  find_workers();
   for (const auto& worker : workers_) worker->refresh();
   find_frontier();
+}
+
+void TrialData::find_workers() {
+  const size_t known = workers_.size();
+  for (const auto& entry : std::filesystem::directory_iterator(absolute_path_)) {
+    const auto [place, added] = entries_.try_emplace(entry.path().filename(), false);
+    if (place->second || !is_worker_folder(entry, !added)) continue;
+    place->second = true;
+    workers_.push_back(std::make_unique<WorkerLog>(entry.path(), tensors, files, range_));
+  }
+  if (workers_.size() == known) return;
+  std::ranges::sort(workers_, {}, [](const auto& worker) {
+    const std::string_view name = worker->name();
+    return std::tuple(!worker->ranked(), worker->ranked() ? name.size() : 0, name);
+  });
 }
 
 void TrialData::find_frontier() {
@@ -49,8 +78,9 @@ void TrialData::find_frontier() {
   const auto present = std::ranges::count_if(workers_, &WorkerLog::ranked);
   frontier_ = std::numeric_limits<int64_t>::max();
   for (const auto& worker : workers_) {
-    if (!worker->ranked() || worker->state() != TrialState::running) continue;
-    const Catalog& catalog = worker->attempts().back().catalog;
+    if (!worker->ranked() || worker->state() != TrialState::running || worker->attempts().empty())
+      continue;
+    const Catalog& catalog = worker->attempts().rbegin()->second.catalog;
     const bool expects_more = present < catalog.writers &&
                               std::time(nullptr) - seconds_to_wait_for_a_worker < catalog.started;
     frontier_ = std::min(frontier_, expects_more ? 0 : worker->counters()[Mode::global]);
@@ -73,7 +103,7 @@ std::vector<WorkerLog*> TrialData::select(const std::string& worker) const {
   if (!selected.empty()) return selected;
   std::vector<std::string> names;
   for (const WorkerLog* each : select()) names.push_back(each->name());
-  throw InvalidWorker(unknown_name("worker", worker, names));
+  throw InvalidWorker(printable(unknown_name("worker", worker, names)));
 }
 
 std::vector<WorkerLog*> TrialData::select_intact(const std::string& worker) const {

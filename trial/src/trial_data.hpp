@@ -41,12 +41,16 @@ class TrialData {
   hdf5::OpenFiles files;
 
  private:
+  void find_workers();
   void find_frontier();
 
+  std::filesystem::path absolute_path_;
   StepRange range_;
   /// The first global step that some worker has yet to pass.
   int64_t frontier_ = 0;
   std::vector<std::unique_ptr<WorkerLog>> workers_;
+  /// Each entry of the directory that has been looked into, and whether it is a worker's.
+  std::map<std::string, bool> entries_;
 };
 
 /// "TRAIN step 3", or "step 3" for a global number.

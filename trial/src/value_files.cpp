@@ -5,17 +5,25 @@
 namespace tensortap {
 namespace {
 
-/// Leaves time to sync the file and still have a step readable within a second.
+/// Counted from the last flush, this leaves time to sync the file and still have every step
+/// readable within a second.
 constexpr std::chrono::milliseconds file_lifetime(700);
+/// After a slow flush or a seal, a file has at least this long, so that files do not multiply.
+constexpr std::chrono::milliseconds least_lifetime(250);
 
 }  // namespace
 
+void ValueFiles::forget(const ValueHeader& header) {
+  end_tensor();
+  stored_.erase({header.tensor, header.part});
+}
+
 void ValueFiles::write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
                              std::span<const std::byte> encoded) {
-  if (chunk > 0 && !busy_) return;  // The rest of a tensor whose file was abandoned.
+  if (chunk > 0 && !busy_) return;  // The rest of a tensor that was refused or lost.
   if (!file_) {
     file_.emplace(layout::values.at(folder_, number_));
-    opened_ = std::chrono::steady_clock::now();
+    due_ = std::max(due_, Clock::now() + least_lifetime);
   }
   if (chunk == 0) {
     file_->begin(layout::dataset(header.global_step, tensor, header.part),
@@ -33,20 +41,21 @@ std::optional<uint32_t> ValueFiles::take_file_of(const Record& record) {
   return entry ? std::optional(entry.mapped()) : std::nullopt;
 }
 
-bool ValueFiles::old() const {
-  return file_ && std::chrono::steady_clock::now() - opened_ >= file_lifetime;
-}
+bool ValueFiles::old() const { return file_ && Clock::now() >= due_; }
 
 void ValueFiles::publish() {
+  due_ = Clock::now() + file_lifetime;
   if (!file_) return;
   file_->publish();
+  published_bytes_ += file_->bytes();
   file_.reset();
   ++number_;
 }
 
-uint32_t ValueFiles::abandon() {
+std::optional<uint32_t> ValueFiles::abandon() {
+  end_tensor();
+  if (!file_) return std::nullopt;
   file_.reset();
-  busy_ = false;
   std::erase_if(stored_, [&](const auto& entry) { return entry.second == number_; });
   return number_++;
 }

@@ -12,92 +12,102 @@ namespace {
 
 /// About 80 MB.
 constexpr size_t most_records_remembered = size_t{1} << 19;
-/// Past this many, an attempt is not read further. It keeps a stray high number from taking for
-/// ever.
-constexpr size_t most_damaged_files = 1000;
+
+/// The counters after the attempt's last step, if it shows any.
+std::optional<StepCounters> end_of(const Attempt& attempt) {
+  if (attempt.catalog.closed) return attempt.catalog.closed;
+  for (const auto& [number, segment] : attempt.segments | std::views::reverse) {
+    if (segment.steps().empty()) continue;
+    return segment.steps().back().counters.after(segment.steps().back().mode);
+  }
+  return std::nullopt;
+}
 
 }  // namespace
 
-uint32_t TensorTable::add(const TensorInfo& info) {
-  const auto [entry, added] = numbers.try_emplace(info.name, infos.size());
-  if (added) infos.push_back(info);
-  infos[entry->second].amend(info);
-  return entry->second;
-}
-
 WorkerLog::WorkerLog(std::filesystem::path folder, TensorTable& tensors, hdf5::OpenFiles& files,
                      StepRange range)
-    : folder_(std::move(folder)), tensors_(&tensors), files_(&files), range_(range) {}
+    : folder_(std::move(folder)),
+      name_(folder_.filename()),
+      tensors_(&tensors),
+      files_(&files),
+      range_(range) {}
+
+bool WorkerLog::has_live_writer() const {
+  const std::filesystem::path lock = layout::lock(folder_);
+  return is_regular_file(symlink_status(lock)) && File(lock, O_RDONLY).locked_by_another();
+}
 
 void WorkerLog::refresh() {
   // The lock comes first: a writer that is gone by then has nothing more to write.
-  const std::filesystem::path lock = layout::lock(folder_);
-  const bool live = is_regular_file(lock) && File(lock, O_RDONLY).locked_by_another();
+  const bool live = has_live_writer();
+  stretches_.clear();
+  find_attempts();
   damage_.clear();
-  for (const size_t count = layout::attempt.count(folder_); attempts_.size() < count;) {
-    const std::filesystem::path folder = layout::attempt.at(folder_, attempts_.size());
-    attempts_.emplace_back().folder = folder;
-    if (!exists(folder)) break;
+  for (auto& [number, attempt] : attempts_)
+    attempt.refresh(*tensors_, *files_, number == attempts_.rbegin()->first);
+  for (auto& [number, attempt] : attempts_) {
+    if (attempts_.contains(number + 1)) attempt.check_end(attempts_.at(number + 1));
+    if (damage_.empty()) damage_ = attempt.damage();
   }
-  for (Attempt& attempt : attempts_) refresh(attempt);
   line_up();
-  const bool closed = !attempts_.empty() && attempts_.back().catalog.closed;
-  state_ = live ? TrialState::running : TrialState::interrupted;
-  if (closed) state_ = TrialState::finished;
+  if (!attempts_.empty() && attempts_.rbegin()->second.catalog.closed) {
+    state_ = TrialState::finished;
+  } else {
+    // And again, in case a writer has resumed meanwhile.
+    state_ = live || has_live_writer() ? TrialState::running : TrialState::interrupted;
+  }
 }
 
-void WorkerLog::refresh(Attempt& attempt) {
-  const bool settled = attempt.catalog.closed && attempt.segments.back().sealed();
-  if (settled && attempt.intact) return;
-  // Counting before reading means that every journal but the last is complete when it is read.
-  const size_t listed =
-      std::max(layout::journal.count(attempt.folder), layout::stats.count(attempt.folder));
-  attempt.intact = true;
-  for (size_t number = 0, failures = 0; failures < most_damaged_files; ++number) {
-    if (number == attempt.segments.size())
-      attempt.segments.emplace_back(attempt.folder, number, *files_);
-    Segment& segment = attempt.segments[number];
-    try {
-      segment.refresh(attempt.catalog);
-    } catch (const DamagedTrial& error) {
-      if (damage_.empty()) damage_ = error.what();
-      attempt.intact = false;
-      ++failures;
-    }
-    // Only closing seals a segment without starting the next.
-    if (number + 1 >= listed && (attempt.catalog.closed || !segment.sealed())) break;
-  }
-  attempt.shared_numbers.resize(attempt.catalog.tensors.size());
-  for (const uint32_t own : std::exchange(attempt.catalog.changed_tensors, {})) {
-    attempt.shared_numbers[own] = tensors_->add(attempt.catalog.tensors[own]);
-    attempt.own_numbers[attempt.shared_numbers[own]] = own;
+void WorkerLog::find_attempts() {
+  // A writer takes back an attempt in which nothing happened, and the next one has its number.
+  std::erase_if(attempts_, [](const auto& entry) { return !entry.second.has_steps(); });
+  size_t expected = 0;
+  for (const size_t found : layout::attempt.list(folder_)) {
+    for (const size_t number : {expected, found})
+      attempts_.try_emplace(number, layout::attempt.at(folder_, number));
+    expected = found + 1;
   }
 }
 
 void WorkerLog::line_up() {
-  stretches_.clear();
   notes_.clear();
   std::optional<StepCounters> last;
   int64_t end = range_.end;
-  for (Attempt& attempt : attempts_ | std::views::reverse) {
-    if (!last) last = attempt.catalog.closed;
-    for (Segment& segment : attempt.segments | std::views::reverse) {
-      const std::vector<Step>& steps = segment.steps();
-      if (!last && !steps.empty()) last = steps.back().counters.after(steps.back().mode);
-      const auto row = [&](int64_t step) -> size_t {
-        return std::ranges::lower_bound(steps, step, {}, &Step::global_step) - steps.begin();
-      };
-      if (row(range_.begin) < row(end))
-        stretches_.push_back({&attempt, &segment, row(range_.begin), row(end)});
-    }
-    for (const Note& note : attempt.catalog.notes | std::views::reverse) {
-      if (note.counters[Mode::global] < end) notes_.emplace_back(note).worker = name();
-    }
-    end = std::min(end, attempt.catalog.hides_from);
+  for (auto& [number, attempt] : attempts_ | std::views::reverse) {
+    if (!last) last = end_of(attempt);
+    line_up(attempt, end);
+    // An attempt says what it hides before its first step. Unless that can be read, any earlier
+    // step may be one that it replaced.
+    const bool may_hide_all = !attempt.damage().empty() && !attempt.has_steps();
+    end = may_hide_all ? 0 : std::min(end, attempt.catalog.hides_from);
   }
   std::ranges::reverse(stretches_);
   std::ranges::reverse(notes_);
   counters_ = last.value_or(StepCounters());
+}
+
+void WorkerLog::line_up(Attempt& attempt, int64_t end) {
+  for (auto& [number, segment] : attempt.segments | std::views::reverse) {
+    const auto steps = std::span(segment.steps()).first(segment.whole_steps());
+    const auto row = [&](int64_t step) -> size_t {
+      if (steps.empty() || step <= steps.front().global_step()) return 0;
+      if (step > steps.back().global_step()) return steps.size();
+      return std::ranges::lower_bound(steps, step, {}, &Step::global_step) - steps.begin();
+    };
+    const Stretch stretch{&attempt, &segment, row(range_.begin), row(end)};
+    if (stretch.begin >= stretch.end) continue;
+    if (stretches_.empty() ||
+        stretch.steps().back().global_step() < stretches_.back().steps().front().global_step()) {
+      stretches_.push_back(stretch);
+    } else if (damage_.empty()) {
+      damage_ = damage_message(segment.path(), "its steps overlap those of " +
+                                                   stretches_.back().segment->path().string());
+    }
+  }
+  for (const Note& note : attempt.catalog.notes | std::views::reverse) {
+    if (note.counters[Mode::global] < end) notes_.emplace_back(note).worker = name();
+  }
 }
 
 void WorkerLog::require_intact() const {
@@ -130,11 +140,17 @@ std::span<const Record> WorkerLog::records(const Stretch& stretch, uint32_t tens
   return {first, std::ranges::lower_bound(first, all.end(), stretch.end, {}, &Record::step)};
 }
 
+void merge_stats(Stats& stats, const Stats& next) {
+  if (next.count > std::numeric_limits<int64_t>::max() - stats.count)
+    throw DamagedTrial("the trial is damaged: a tensor has more elements than can be counted");
+  stats.merge(next);
+}
+
 Record merge_parts(std::span<const Record> parts) {
   Record merged = parts.front();
   for (const Record& part : parts.subspan(1)) {
     if (merged.stats.all_finite() && !part.stats.all_finite()) merged.order = part.order;
-    merged.stats.merge(part.stats);
+    merge_stats(merged.stats, part.stats);
     merged.requested |= part.requested;
     merged.whole &= part.whole;
   }

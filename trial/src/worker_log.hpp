@@ -1,34 +1,11 @@
 #pragma once
 
-#include <deque>
-#include <unordered_map>
-
 #include <tensortap/hook_config.hpp>
 #include <tensortap/trial.hpp>
 
-#include "segment.hpp"
+#include "attempt.hpp"
 
 namespace tensortap {
-
-/// The tensors of all workers and attempts, numbered once.
-struct TensorTable {
-  std::vector<TensorInfo> infos;
-  std::map<std::string, uint32_t, std::less<>> numbers;
-
-  /// The tensor's number. One that is known already is amended.
-  uint32_t add(const TensorInfo& info);
-};
-
-/// One run of a worker, from its start or resumption to its end.
-struct Attempt {
-  std::filesystem::path folder;
-  Catalog catalog;
-  std::deque<Segment> segments;
-  bool intact = true;
-  /// The attempt's tensor numbers in the TensorTable, and the reverse.
-  std::vector<uint32_t> shared_numbers;
-  std::unordered_map<uint32_t, uint32_t> own_numbers;
-};
 
 /// The rows of a segment that neither a later attempt nor the reader's range hides.
 struct Stretch {
@@ -52,11 +29,13 @@ class WorkerLog {
   /// Reads what is new, and invalidates every Stretch. Damage is noted, not thrown.
   void refresh();
 
-  std::string name() const { return folder_.filename(); }
+  const std::filesystem::path& folder() const { return folder_; }
+  const std::string& name() const { return name_; }
   /// False for a side writer.
   bool ranked() const { return is_ranked(name()); }
   TrialState state() const { return state_; }
-  const std::deque<Attempt>& attempts() const { return attempts_; }
+  /// By number. Of a run of missing ones, only the first is here.
+  const std::map<size_t, Attempt>& attempts() const { return attempts_; }
   /// In order, and none of them empty.
   const std::vector<Stretch>& stretches() const { return stretches_; }
   const std::vector<Note>& notes() const { return notes_; }
@@ -71,14 +50,18 @@ class WorkerLog {
   std::span<const Record> records(const Stretch& stretch, uint32_t tensor);
 
  private:
-  void refresh(Attempt& attempt);
+  bool has_live_writer() const;
+  void find_attempts();
   void line_up();
+  /// Adds, last first, the attempt's stretches and notes before the global step `end`.
+  void line_up(Attempt& attempt, int64_t end);
 
   std::filesystem::path folder_;
+  std::string name_;
   TensorTable* tensors_;
   hdf5::OpenFiles* files_;
   StepRange range_;
-  std::deque<Attempt> attempts_;
+  std::map<size_t, Attempt> attempts_;
   std::vector<Stretch> stretches_;
   std::vector<Note> notes_;
   StepCounters counters_;
@@ -86,6 +69,9 @@ class WorkerLog {
   std::string damage_;
   size_t remembered_ = 0;
 };
+
+/// Stats::merge for counts that a stranger may have chosen.
+void merge_stats(Stats& stats, const Stats& next);
 
 /// The parts of one tensor at one step as a single record. Its place in the order of execution is
 /// that of the first part with a NaN or an infinity, or else of the first part.

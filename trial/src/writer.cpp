@@ -1,14 +1,12 @@
 #include <tensortap/writer.hpp>
 
+#include <fmt/format.h>
+
 #include <bit>
 
-#include "attempt_folder.hpp"
-#include "gaps.hpp"
+#include "attempt_writer.hpp"
+#include "catalog.hpp"
 #include "history.hpp"
-#include "journal.hpp"
-#include "layout.hpp"
-#include "segment.hpp"
-#include "value_files.hpp"
 
 namespace tensortap {
 namespace {
@@ -32,77 +30,72 @@ void drop_noise_bits(Record& record) {
 
 class Writer::State {
  public:
-  State(const std::filesystem::path& directory, WriterOptions given)
-      : options(std::move(given)), folder(directory, options) {
+  State(const std::filesystem::path& directory, WriterOptions given) : options_(std::move(given)) {
+    auto folder = std::make_unique<AttemptFolder>(directory, options_);
+    // Untouched pages cost nothing, whereas growing would double the memory at the last moment.
+    tables.records.reserve(options_.segment_records + options_.segment_records / 2);
     hdf5::record_type();  // Starts HDF5 now, so that at exit it outlives a static hook.
-    first_counters = History(folder.path().parent_path()).end();
+    worker_folder = folder->path().parent_path();
+    const History history(worker_folder);
+    first_counters = history.end();
     tables.catalog =
-        catalog_line::header(options.writers) + catalog_line::rewind(first_counters[Mode::global]);
-    JournalWriter::create(layout::journal.at(folder.path(), 0), tables);
-    folder.publish();
-    journal_ = std::make_unique<JournalWriter>(layout::journal.at(folder.path(), 0), tables);
-    values = std::make_unique<ValueFiles>(folder.path());
-    folder.keep(true);
+        catalog_line::header(options_.writers) + catalog_line::rewind(first_counters[Mode::global]);
+    if (history.journal_bytes() > 0)
+      tables.catalog += catalog_line::follows(history.journal_bytes());
+    attempt = std::make_unique<AttemptWriter>(std::move(folder), options_, tables, gaps);
+  }
+
+  void write_chunk(const ValueHeader& header, int64_t chunk, std::span<const std::byte> encoded) {
+    if (!attempt) start_again();
+    if (chunk == 0 && attempt) {
+      // Large tensors can keep every flush from finding a moment between two of them.
+      if (attempt->between_files()) {
+        check_folder();
+      } else if (attempt->due()) {
+        flush();
+      }
+    }
+    if (attempt)
+      attempt->write_chunk(header, definitions.at(header.tensor).info.name, chunk, encoded);
   }
 
   void append(const StepBatch& batch) {
-    const bool again =
-        !tables.steps.empty() && tables.steps.back().global_step() == batch.step.global_step();
-    if (!again) {
-      if (tables.records.size() >= options.segment_records) start_next_segment();
-      tables.steps.push_back(batch.step);
-    }
+    const auto is_new = [&] {
+      return tables.steps.empty() || tables.steps.back().global_step() != batch.step.global_step();
+    };
+    if (!first_step_) first_step_ = batch.step;
+    last_step_ = batch.step;
+    unchecked_ = true;
+    if (!attempt) start_again();
+    if (!attempt || !attempt->make_room(is_new())) return gaps.lose_records(batch.step);
+    if (is_new()) tables.steps.push_back(batch.step);
     for (Record record : batch.records) {
       record.step = static_cast<uint32_t>(tables.steps.size() - 1);
       record.shape =
           place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.sizes()));
-      if (record.whole != 0 && !record.is_inline()) {
-        const std::optional<uint32_t> file = values->take_file_of(record);
-        record.whole = file ? 1 : 0;
-        record.value_file = file.value_or(0);
-        if (!file) gaps.add(batch.step);
-      }
+      if (record.whole != 0 && !record.is_inline()) attempt->link_values(record, batch.step);
       drop_noise_bits(record);
       record.tensor = stored_number(record.tensor);
       tables.records.push_back(record);
     }
   }
 
-  /// Values go first, so that the journal never points to a file that is not there.
-  void flush() {
-    if (values->busy()) return;
-    if (!gaps.attempt([&] { values->publish(); })) lose_values();
-    const size_t catalog_size = tables.catalog.size();
-    if (gaps.pending()) tables.catalog += catalog_line::note(*gaps.pending());
-    if (gaps.attempt([&] { journal_->append(tables); })) return gaps.recorded();
-    tables.catalog.resize(catalog_size);
-    for (const Record& record : unwritten_records()) gaps.add(tables.steps[record.step]);
-    journal_->roll_back(tables);
-  }
-
-  void lose_values() {
-    const uint32_t file = values->abandon();
-    for (Record& record : unwritten_records()) {
-      if (record.whole == 0 || record.is_inline() || record.value_file != file) continue;
-      record.whole = 0;
-      gaps.add(tables.steps[record.step]);
-    }
+  bool flush() {
+    if (attempt && attempt->busy()) return false;
+    may_start_again_ = !attempt;
+    if (attempt && (unchecked_ || !attempt->between_files())) check_folder();
+    if (attempt) attempt->flush();
+    return true;
   }
 
   void close(const StepCounters& counters) {
-    flush();
-    if (gaps.pending()) flush();
-    if (gaps.pending()) return;  // With a gap unrecorded, the attempt must not look finished.
-    tables.catalog += catalog_line::closed(counters);
-    flush();
-    seal_segment(tables, segment_);
+    if (attempt) check_folder();
+    if (attempt) attempt->close(counters);
   }
 
-  WriterOptions options;
-  AttemptFolder folder;
+  std::filesystem::path worker_folder;
   StepCounters first_counters;
   Tables tables;
-  std::unique_ptr<ValueFiles> values;
   /// A tensor enters the catalog, under a number of the trial's own, with its first record.
   struct Definition {
     TensorInfo info;
@@ -110,10 +103,30 @@ class Writer::State {
   };
   std::vector<Definition> definitions;
   Gaps gaps;
+  /// Null from when the folder is found to be gone until there is a new one.
+  std::unique_ptr<AttemptWriter> attempt;
 
  private:
-  std::span<Record> unwritten_records() {
-    return std::span(tables.records).subspan(journal_->records());
+  /// An open journal takes writes even once it is deleted, and its path may be another run's now.
+  void check_folder() {
+    unchecked_ = false;
+    if (attempt->folder().in_place()) return;
+    gaps.fail(fmt::format("{} was deleted or moved", worker_folder.parent_path().string()));
+    for (const std::optional<Step>& step : {first_step_, last_step_}) {
+      if (step) gaps.lose_records(*step);
+    }
+    attempt.reset();
+    tables.clear_rows();
+  }
+
+  /// Makes the directory anew, unless another run has taken it. There is one try for each flush.
+  void start_again() {
+    if (!std::exchange(may_start_again_, false)) return;
+    options_.resume = false;
+    gaps.attempt([&] {
+      auto folder = std::make_unique<AttemptFolder>(worker_folder.parent_path(), options_);
+      attempt = std::make_unique<AttemptWriter>(std::move(folder), options_, tables, gaps);
+    });
   }
 
   uint32_t stored_number(uint32_t tensor) {
@@ -135,35 +148,12 @@ class Writer::State {
     return place;
   }
 
-  /// The next journal comes before the stats file, so that an unclosed attempt always ends in one.
-  void start_next_segment() {
-    flush();
-    const Tables empty{tables.catalog, {}, {}, {}};
-    const std::filesystem::path next = layout::journal.at(folder.path(), segment_ + 1);
-    try {
-      journal_->sync();
-      JournalWriter::create(next, empty);
-      journal_ = std::make_unique<JournalWriter>(next, empty);
-    } catch (const std::exception&) {
-      return;  // The present journal serves on, and the next step tries again.
-    }
-    seal_segment(tables, segment_++);
-    tables.shapes.clear();
-    tables.steps.clear();
-    tables.records.clear();
-  }
-
-  void seal_segment(const Tables& full, size_t number) const {
-    try {
-      seal(full, layout::stats.at(folder.path(), number));
-      remove(layout::journal.at(folder.path(), number));
-    } catch (const std::exception& error) {
-      warn(std::string("a journal stays uncompressed, and nothing is lost: ") + error.what());
-    }
-  }
-
-  std::unique_ptr<JournalWriter> journal_;
-  size_t segment_ = 0;
+  WriterOptions options_;
+  std::optional<Step> first_step_;
+  std::optional<Step> last_step_;
+  /// Whether records have come since `check_folder`.
+  bool unchecked_ = false;
+  bool may_start_again_ = false;
   uint32_t stored_tensors_ = 0;
   std::vector<uint32_t> last_shapes_;
 };
@@ -176,7 +166,7 @@ Writer::~Writer() = default;
 StepCounters Writer::first_counters() const { return state_->first_counters; }
 
 StepCounters Writer::rewind(int64_t step) {
-  const StepCounters counters = History(state_->folder.path().parent_path()).at_training_step(step);
+  const StepCounters counters = History(state_->worker_folder).at_training_step(step);
   state_->tables.catalog += catalog_line::rewind(counters[Mode::global]);
   return counters;
 }
@@ -197,13 +187,7 @@ void Writer::note(const Note& note) { state_->tables.catalog += catalog_line::no
 
 void Writer::write_chunk(const ValueHeader& header, int64_t chunk,
                          std::span<const std::byte> encoded) {
-  const auto write = [&] {
-    state_->values->write_chunk(header, state_->definitions.at(header.tensor).info.name, chunk,
-                                encoded);
-  };
-  // Large tensors can keep every flush from finding a moment between two of them.
-  if (chunk == 0 && state_->values->old()) state_->flush();
-  if (!state_->gaps.attempt(write)) state_->lose_values();
+  state_->write_chunk(header, chunk, encoded);
 }
 
 void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
@@ -218,19 +202,19 @@ void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
 void Writer::append(const StepBatch& batch) { state_->append(batch); }
 
 void Writer::lose_value(const std::string& cause) {
-  state_->gaps.attempt([&] { throw Error(cause); });
-  state_->lose_values();
+  state_->gaps.fail(cause);
+  if (state_->attempt) state_->attempt->lose_values();
 }
 
 void Writer::lose(const Step& step, const std::string& cause) {
-  state_->gaps.attempt([&] { throw Error(cause); });
-  state_->gaps.add(step);
+  state_->gaps.fail(cause);
+  state_->gaps.lose_records(step);
 }
 
-void Writer::flush() { state_->flush(); }
+bool Writer::flush() { return state_->flush(); }
 
 void Writer::flush_if_due() {
-  if (!state_->values->open() || state_->values->old()) state_->flush();
+  if (!state_->attempt || state_->attempt->due()) state_->flush();
 }
 
 std::string Writer::close(const StepCounters& counters) {
@@ -240,6 +224,8 @@ std::string Writer::close(const StepCounters& counters) {
 
 std::string Writer::failure() const { return state_->gaps.first_cause(); }
 
-void Writer::discard() { state_->folder.keep(false); }
+void Writer::discard() {
+  if (state_->attempt) state_->attempt->folder().keep(false);
+}
 
 }  // namespace tensortap

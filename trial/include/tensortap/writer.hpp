@@ -76,8 +76,8 @@ class Writer {
   /// Records that part of a step was lost before it got here.
   void lose(const Step& step, const std::string& cause);
 
-  /// Makes everything appended so far readable.
-  void flush();
+  /// Makes everything appended so far readable, or returns false between a tensor's chunks.
+  bool flush();
   /// The same, but lets a young values file grow, so that there is about one a second at most.
   void flush_if_due();
   /// Why something was lost, or "" if nothing has been.
