@@ -1,16 +1,17 @@
 #include <fmt/ranges.h>
 
-#include <set>
+#include <thread>
 
 #include <tensortap/analysis.hpp>
 
 #include "commands.hpp"
+#include "diagnosis_text.hpp"
+#include "junit.hpp"
 #include "output.hpp"
+#include "terminal.hpp"
 
 namespace tensortap::cli {
 namespace {
-
-constexpr size_t most_others_named = 3;
 
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -23,7 +24,9 @@ Json to_json(const Analysis& analysis) {
                                 {"mode", to_string(finding.step.mode)},
                                 {"step", finding.step.mode_step()},
                                 {"worker", or_null(finding.worker)},
-                                {"message", finding.message}});
+                                {"message", finding.message},
+                                {"advice", finding.advice},
+                                {"consequence", finding.consequence}});
   }
   for (const RuleOutcome& rule : analysis.rules) {
     json["rules"].push_back({{"name", rule.name}, {"status", to_string(rule.status)}});
@@ -32,62 +35,77 @@ Json to_json(const Analysis& analysis) {
   return json;
 }
 
-/// Prints a rule's first finding, and names the tensors of its others.
-void print_finding(const Finding& first, const std::vector<Finding>& all, bool with_advice) {
-  print_line();
-  print_line(fmt::format("{}: {} at {} step {}{}", to_string(first.severity), first.rule,
-                         to_string(first.step.mode), first.step.mode_step(),
-                         first.worker.empty() ? "" : " on " + first.worker));
-  print_paragraph(first.message, 2);
-  std::vector<std::string> others;
-  for (const Finding& finding : all) {
-    if (finding.rule != first.rule || &finding == &first) continue;
-    others.push_back((finding.tensor.empty() ? finding.message : finding.tensor) +
-                     (finding.worker == first.worker ? "" : " on " + finding.worker));
+/// A case for each rule, and one for what is wrong with the trial itself.
+std::vector<TestCase> to_cases(const Analysis& analysis) {
+  using enum TestCase::Result;
+  std::vector<TestCase> cases;
+  for (const RuleOutcome& rule : analysis.rules) {
+    if (rule.status != RuleStatus::not_evaluated) {
+      cases.push_back({rule.name, passed});
+    } else {
+      cases.push_back(
+          {rule.name, analysis.inconclusive ? error : skipped, "It needs " + rule.needs + "."});
+    }
   }
-  if (others.size() > most_others_named + 1) {
-    others[most_others_named] = fmt::format("and {} more", others.size() - most_others_named);
-    others.resize(most_others_named + 1);
+  for (const Finding& finding : analysis.findings) {
+    if (finding.severity == Severity::note) continue;
+    auto own = std::ranges::find(cases, finding.rule, &TestCase::name);
+    if (own == cases.end()) own = cases.insert(own, {finding.rule, passed});
+    if (own->result == failed) continue;
+    *own = {finding.rule, failed,
+            fmt::format("{}: {} {}", place_of(finding), finding.message, finding.advice)};
   }
-  if (!others.empty()) print_paragraph(fmt::format("Likewise: {}.", fmt::join(others, ", ")), 2);
-  if (with_advice) print_paragraph(first.advice, 2);
+  return cases;
 }
 
-void print_text(const Trial& trial, const Analysis& analysis) {
-  print_line(summary_of(trial));
-  std::set<std::string> printed;
-  for (const Finding& finding : analysis.findings) {
-    if (printed.insert(finding.rule).second)
-      print_finding(finding, analysis.findings, printed.size() == 1);
+/// A job that was started a moment ago may not have made its directory yet.
+Trial wait_for_trial(const std::filesystem::path& directory) {
+  constexpr std::chrono::seconds patience(30);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (bool said = false;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
+    try {
+      return Trial(directory);
+    } catch (const Error& error) {
+      if (typeid(error) != typeid(Error) || std::chrono::steady_clock::now() > deadline) throw;
+      if (!std::exchange(said, true))
+        warn(fmt::format("{}; waiting {} seconds for a run to begin", error.what(),
+                         patience.count()));
+    }
   }
-  print_line();
-  std::vector<std::string> passed;
-  for (const RuleOutcome& rule : analysis.rules) {
-    if (rule.status == RuleStatus::passed) passed.push_back(rule.name);
+}
+
+Analysis run_rules(Trial& trial, const std::vector<RuleChoice>& rules, const Options& options) {
+  if (!options.follow) {
+    ProgressBar bar;
+    return analyze(trial, rules, [&](double done) { bar.show(done); });
   }
-  if (!analysis.found_fault() && !analysis.inconclusive) print_line("Nothing went wrong.");
-  if (!passed.empty()) print_paragraph(fmt::format("Passed: {}.", fmt::join(passed, ", ")), 0);
-  for (const RuleOutcome& rule : analysis.rules) {
-    if (rule.status == RuleStatus::not_evaluated)
-      print_paragraph(fmt::format("Not evaluated: {} needs {}.", rule.name, rule.needs), 0);
-  }
+  const auto report = [&](const Finding& finding) {
+    // Standard output holds one document, unless it is text.
+    if (options.format != "text") return warn(heading_of(finding) + ": " + finding.message);
+    print_finding(finding);
+    print_line();
+    std::fflush(stdout);
+  };
+  return follow(trial, rules, {.stop = options.stop, .report = report});
 }
 
 }  // namespace
 
 int diagnose(const Options& options) {
-  std::vector<RuleChoice> rules;
-  std::ranges::transform(options.rules, std::back_inserter(rules), RuleChoice::parse);
-  const Trial trial(options.directory);
-  const Analysis analysis = analyze(trial, rules);
+  const std::vector<RuleChoice> rules = choose_rules(options.rules, options.rules_file);
+  Trial trial = options.follow ? wait_for_trial(options.directory) : Trial(options.directory);
+  const Analysis analysis = run_rules(trial, rules, options);
   if (options.json()) {
     print_json(to_json(analysis));
+  } else if (options.format == "junit") {
+    print_junit("tensortap.rules", to_cases(analysis));
   } else {
-    print_text(trial, analysis);
+    print_line(summary_of(trial));
+    print_diagnosis(analysis);
   }
   if (analysis.inconclusive) {
-    warn(rules.empty() ? "no rule could be evaluated"
-                       : "a rule that was asked for could not be evaluated");
+    warn(options.rules.empty() ? "no rule could be evaluated"
+                               : "a rule that was asked for could not be evaluated");
     return could_not_do_it;
   }
   return analysis.found_fault() ? something_wrong : nothing_wrong;

@@ -1,56 +1,103 @@
 #include "fact_finder.hpp"
 
-namespace tensortap {
+#include <cmath>
+#include <utility>
 
-const RunFacts& FactFinder::update(const Step& step, std::span<const Record> records,
-                                   const std::vector<TensorInfo>& tensors) {
-  facts_.learning_rate_low = facts_.loss_scaled = false;
-  facts_.largest_gradient.reset();
-  facts_.gradients.assign(tensors.size(), nullptr);
-  if (sources_.size() != tensors.size()) link(tensors);
-  std::optional<bool> converged;
-  for (const Record& record : records) {
-    const TensorInfo& info = tensors[record.tensor];
-    const std::optional<size_t> source = sources_[record.tensor];
-    if (source) facts_.gradients[*source] = &record.stats;
-    if (info.role == Role::gradient) {
-      const double largest =
-          record.stats.finite_count() > 0 ? record.stats.finite(Statistic::abs_max) : 0;
-      facts_.largest_gradient = std::max(facts_.largest_gradient.value_or(0), largest);
-    } else if (info.role == Role::loss && may_train(step.mode)) {
-      const double loss = record.stats.get(Statistic::abs_mean);
-      const double first = first_losses_.try_emplace(record.tensor, loss).first->second;
-      converged = converged.value_or(true) && loss < first / 100;
-    } else if (info.role == Role::learning_rate) {
-      if (!rates_.contains(record.tensor)) optimizers_.insert(info.source);
-      facts_.learning_rate_low |= is_low(record);
-    } else if (info.role == Role::loss_scale) {
-      facts_.loss_scaled = record.stats.max != 1 || step.update == Update::skipped;
-    }
-  }
-  facts_.converged = converged.value_or(facts_.converged);
-  facts_.optimizers = optimizers_.size();
-  return facts_;
+namespace tensortap {
+namespace {
+
+double norm_of(const auto& records) {
+  double squares = 0;
+  for (const Record& record : records)
+    squares += mean_square(record.stats) * static_cast<double>(record.stats.finite_count());
+  return std::sqrt(squares);
 }
 
-void FactFinder::link(const std::vector<TensorInfo>& tensors) {
-  std::map<std::string_view, size_t> numbers;
-  for (const TensorInfo& info : tensors) numbers.emplace(info.name, numbers.size());
+}  // namespace
+
+FactFinder::FactFinder(const Trial& trial, const std::string& worker)
+    : worker_(worker), reader_(trial, worker), tensors_(trial.tensors()) {}
+
+std::optional<StepView> FactFinder::next() {
+  if (!reader_.next()) return std::nullopt;
+  const StepView view{reader_.step(), reader_.records(), tensors_, facts_,
+                      layout_,        reader_,           worker_};
+  if (!std::ranges::equal(view.records, laid_out_, {}, &Record::tensor)) lay_out(view.records);
+  const int64_t step = view.step.global_step();
+  if (std::exchange(last_step_, step) != step - 1) facts_.unbroken_since = step;
+  facts_.all_finite = std::ranges::all_of(view.records, &Stats::all_finite, &Record::stats);
+  measure_parameters(view);
+  follow_training(view);
+  return view;
+}
+
+void FactFinder::lay_out(std::span<const Record> records) {
+  if (sources_.size() != tensors_.size()) link_gradients();
+  ++layout_.serial;
+  for (std::vector<uint32_t>& rows : layout_.rows_by_role) rows.clear();
+  laid_out_.clear();
+  std::vector<int32_t> row_of(tensors_.size(), -1);
+  for (const Record& record : records) {
+    const auto row = static_cast<int32_t>(laid_out_.size());
+    row_of[record.tensor] = row;
+    layout_.rows_by_role.at(static_cast<size_t>(tensors_[record.tensor].role)).push_back(row);
+    laid_out_.push_back(record.tensor);
+  }
+  layout_.gradient_rows.assign(records.size(), -1);
+  layout_.source_rows.assign(records.size(), -1);
+  for (const uint32_t tensor : laid_out_) {
+    const std::optional<uint32_t> source = sources_[tensor];
+    if (!source || row_of[*source] < 0) continue;
+    layout_.source_rows[row_of[tensor]] = row_of[*source];
+    layout_.gradient_rows[row_of[*source]] = row_of[tensor];
+  }
+}
+
+void FactFinder::link_gradients() {
+  std::map<std::string_view, uint32_t> numbers;
+  for (const TensorInfo& info : tensors_) numbers.emplace(info.name, numbers.size());
   sources_.clear();
-  for (const TensorInfo& info : tensors) {
+  for (const TensorInfo& info : tensors_) {
     const auto source = numbers.find(info.source);
     const bool linked = source != numbers.end() && gradient_roles.has(info.role);
     sources_.push_back(linked ? std::optional(source->second) : std::nullopt);
   }
 }
 
-bool FactFinder::is_low(const Record& learning_rate) {
-  const double rate = learning_rate.stats.max;
-  RateHistory& history =
-      rates_.try_emplace(learning_rate.tensor, RateHistory{rate, rate}).first->second;
-  const bool rising = rate > history.last;
-  history = {rate, std::max(history.peak, rate)};
-  return rising || rate <= history.peak / 100;
+void FactFinder::measure_parameters(const StepView& view) {
+  double largest = 0;
+  for (const Record& gradient : view.of(Role::gradient))
+    largest = std::max(largest, magnitude(gradient.stats));
+  facts_.largest_gradient = view.of(Role::gradient).empty() ? std::nullopt : std::optional(largest);
+  facts_.gradient_norm = norm_of(view.of(Role::gradient));
+  facts_.weight_norm = norm_of(view.of(Role::weight));
+}
+
+void FactFinder::follow_training(const StepView& view) {
+  const Step& step = view.step;
+  facts_.trains =
+      step.mode == Mode::train ||
+      (step.mode == Mode::global && (step.update != Update::unseen || facts_.largest_gradient ||
+                                     step.module_state == ModuleState::training));
+  if (may_train(step.mode) && !view.of(Role::loss).empty()) {
+    facts_.converged = true;
+    for (const Record& record : view.of(Role::loss)) {
+      const double loss = record.stats.get(Statistic::abs_mean);
+      facts_.converged &= loss < first_losses_.try_emplace(record.tensor, loss).first->second / 100;
+    }
+  }
+  facts_.learning_rate_low = facts_.loss_scaled = false;
+  for (const Record& record : view.of(Role::learning_rate)) {
+    const double rate = record.stats.max;
+    const auto [entry, added] = rates_.try_emplace(record.tensor, RateHistory{rate, rate});
+    if (added) optimizers_.insert(view.info(record).source);
+    RateHistory& history = entry->second;
+    facts_.learning_rate_low |= rate > history.last || rate <= history.peak / 100;
+    history = {rate, std::max(history.peak, rate)};
+  }
+  facts_.optimizers = optimizers_.size();
+  for (const Record& scale : view.of(Role::loss_scale))
+    facts_.loss_scaled = scale.stats.max != 1 || step.update == Update::skipped;
 }
 
 }  // namespace tensortap

@@ -1,15 +1,17 @@
 #include <fmt/format.h>
+#include <nlohmann/json.hpp>
 
-#include <charconv>
-#include <cmath>
+#include <fstream>
 
 #include <tensortap/analysis.hpp>
 #include <tensortap/text.hpp>
 
-#include "rules/builtin.hpp"
-
 namespace tensortap {
 namespace {
+
+using Settings = std::map<std::string, std::string>;
+/// By rule. One that is left out has none.
+using FileSettings = std::map<std::string, std::optional<Settings>>;
 
 const RuleSpec& find_rule(std::string_view name) {
   std::vector<std::string> known;
@@ -21,9 +23,9 @@ const RuleSpec& find_rule(std::string_view name) {
 }
 
 /// Reads `a=1,b=x,y`. A piece with no name carries on the value before it.
-std::map<std::string, std::string> parse_settings(std::string_view text) {
+Settings parse_settings(std::string_view text) {
   static const Pattern setting(R"(^\s*\w+\s*=)");
-  std::map<std::string, std::string> settings;
+  Settings settings;
   std::string* value = nullptr;
   while (!trimmed(text).empty()) {
     const std::string_view piece = text.substr(0, text.find(','));
@@ -41,40 +43,57 @@ std::map<std::string, std::string> parse_settings(std::string_view text) {
   return settings;
 }
 
+RuleChoice choose(std::string_view text, const FileSettings& file) {
+  const size_t colon = std::min(text.find(':'), text.size());
+  const RuleSpec& spec = find_rule(trimmed(text.substr(0, colon)));
+  Settings settings = parse_settings(text.substr(std::min(colon + 1, text.size())));
+  if (file.contains(spec.name)) settings.merge(file.at(spec.name).value_or(Settings()));
+  return RuleChoice(spec, settings);
+}
+
+/// A parameter's value as it would be typed on the command line.
+std::string typed(const nlohmann::json& value) {
+  std::string text;
+  for (const nlohmann::json& item : value) {  // A single value goes through as a list of one.
+    if (value.is_object() || item.is_structured())
+      throw ConfigError("a parameter must be a value or a flat list");
+    if (!text.empty()) text += ',';
+    text += item.is_string() ? std::string(trimmed(item.get<std::string>())) : item.dump();
+  }
+  return text;
+}
+
+std::optional<Settings> read_entry(const RuleSpec& spec, const nlohmann::json& entry) {
+  Settings settings;
+  if (!entry.is_object()) {
+    const bool on = RuleParameters{{{spec.name, typed(entry)}}}.flag(spec.name);
+    return on ? std::optional(settings) : std::nullopt;
+  }
+  for (const auto& item : entry.items()) {
+    if (!item.value().is_null()) settings[item.key()] = typed(item.value());
+  }
+  const RuleChoice checked(spec, settings);
+  return settings;
+}
+
+FileSettings read_file(const std::filesystem::path& path) {
+  try {
+    std::ifstream file(path);
+    if (!file) throw ConfigError(std::generic_category().message(errno));
+    const auto document = nlohmann::json::parse(file);
+    if (!document.is_object()) throw ConfigError("expected an object with a key for each rule");
+    FileSettings settings;
+    for (const auto& item : document.items()) {
+      const RuleSpec& spec = find_rule(trimmed(item.key()));
+      settings[spec.name] = read_entry(spec, item.value());
+    }
+    return settings;
+  } catch (const std::exception& error) {
+    throw ConfigError(fmt::format("{}: {}", path.string(), error.what()));
+  }
+}
+
 }  // namespace
-
-const std::vector<RuleSpec>& builtin_rules() {
-  static const std::vector<RuleSpec> rules{exploding_tensor(),    vanishing_gradient(),
-                                           loss_not_decreasing(), all_zero(),
-                                           unchanged_tensor(),    similar_across_runs()};
-  return rules;
-}
-
-double RuleParameters::number(const std::string& name) const {
-  const std::string& given = text(name);
-  double value = NAN;
-  const char* end = std::from_chars(given.data(), given.data() + given.size(), value).ptr;
-  if (end != given.data() + given.size() || !std::isfinite(value) || value < 0) {
-    throw ConfigError(fmt::format("{} must be a number, 0 or more, not '{}'", name, given));
-  }
-  return value;
-}
-
-size_t RuleParameters::count(const std::string& name, size_t least) const {
-  const double value = number(name);
-  if (value != std::floor(value) || value < static_cast<double>(least) || value > 1e15) {
-    throw ConfigError(
-        fmt::format("{} must be a whole number, {} or more, not '{}'", name, least, text(name)));
-  }
-  return static_cast<size_t>(value);
-}
-
-bool RuleParameters::flag(const std::string& name) const {
-  const std::string given = squashed(text(name));
-  if (given == "true" || given == "1") return true;
-  if (given == "false" || given == "0") return false;
-  throw ConfigError(fmt::format("{} must be true or false, not '{}'", name, text(name)));
-}
 
 RuleChoice::RuleChoice(RuleSpec rule, const std::map<std::string, std::string>& given)
     : spec(std::move(rule)) {
@@ -95,10 +114,21 @@ RuleChoice::RuleChoice(RuleSpec rule, const std::map<std::string, std::string>& 
   }
 }
 
-RuleChoice RuleChoice::parse(std::string_view text) {
-  const size_t colon = std::min(text.find(':'), text.size());
-  return RuleChoice(find_rule(trimmed(text.substr(0, colon))),
-                    parse_settings(text.substr(std::min(colon + 1, text.size()))));
+RuleChoice RuleChoice::parse(std::string_view text) { return choose(text, {}); }
+
+std::vector<RuleChoice> choose_rules(const std::vector<std::string>& texts,
+                                     const std::filesystem::path& file) {
+  const FileSettings settings = file.empty() ? FileSettings() : read_file(file);
+  std::vector<RuleChoice> choices;
+  choices.reserve(builtin_rules().size());
+  for (const std::string& text : texts) choices.push_back(choose(text, settings));
+  if (!texts.empty()) return choices;
+  for (const RuleSpec& spec : builtin_rules()) {
+    if (!settings.contains(spec.name) || settings.at(spec.name))
+      choices.emplace_back(choose(spec.name, settings)).named = false;
+  }
+  if (choices.empty()) throw ConfigError(fmt::format("{} leaves out every rule", file.string()));
+  return choices;
 }
 
 }  // namespace tensortap

@@ -1,26 +1,33 @@
-"""Rules of your own, run over a trial's steps."""
+"""Runs the built-in rules, and rules of your own, over a trial's steps."""
 
 from __future__ import annotations
 
 import abc
 import bisect
 import logging
+import os
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 
+from . import _core
+from ._core import Analysis, Finding
 from .exceptions import (
     RuleEvaluationConditionMet,
     StepUnavailable,
     TensorUnavailable,
     TensorUnavailableForStep,
 )
-from .trials import Trial
+from .trials import Trial, create_trial
 
 _POLL_SECONDS = 0.2
 
 
 class Rule(abc.ABC):
     """Subclass it, and define `invoke_at_step`."""
+
+    advice = ""
+    """What `analyze` tells the reader to try."""
 
     def __init__(self, base_trial: Trial, other_trials: Iterable[Trial] | None = None) -> None:
         self.base_trial = base_trial
@@ -79,3 +86,49 @@ def invoke_rule(
     if lack is not None and not evaluated:
         raise lack
     return fired
+
+
+def _judge(rule: Rule) -> _core.RuleChoice:
+    trial = rule.base_trial
+    steps = trial.steps()
+    fired, needs = [], "" if steps else "a saved step"
+    try:
+        fired = invoke_rule(rule, end_step=steps[-1] + 1) if steps else []
+    except (StepUnavailable, TensorUnavailable, TensorUnavailableForStep) as error:
+        needs = f"what the trial lacks: {error}"
+    first = trial.step(fired[0]) if fired else None
+    message = f"{rule.rule_name} fires at {len(fired)} of {len(steps)} saved steps."
+    return _core.RuleChoice.judged(rule.rule_name, rule.advice, first, message, needs)
+
+
+def analyze(
+    trial: Trial | str | os.PathLike[str],
+    rules: str | Iterable[str] = (),
+    *,
+    rules_file: str | os.PathLike[str] = "",
+    own_rules: Iterable[Rule] = (),
+) -> Analysis:
+    """The diagnosis of `trial-analyze DIR`, with `rules` as `--rule` takes them, or else all.
+
+    What `own_rules` find is ranked with the rest.
+    """
+    if not isinstance(trial, Trial):
+        trial = create_trial(trial)
+    choices = _choose(rules, rules_file) + [_judge(rule) for rule in own_rules]
+    return _core.analyze(trial._current(), choices)
+
+
+def follow(
+    path: str | os.PathLike[str],
+    rules: str | Iterable[str] = (),
+    *,
+    rules_file: str | os.PathLike[str] = "",
+    stop: bool = False,
+    report: Callable[[Finding], None] = print,
+) -> Analysis:
+    """Like `trial-analyze DIR --follow`: reports as the run goes, and returns when it is over."""
+    return _core.follow(Path(path), _choose(rules, rules_file), stop, report)
+
+
+def _choose(rules: str | Iterable[str], file: str | os.PathLike[str]) -> list[_core.RuleChoice]:
+    return _core.choose_rules([rules] if isinstance(rules, str) else list(rules), os.fspath(file))

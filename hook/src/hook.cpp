@@ -30,7 +30,6 @@ Hook::Hook(const std::filesystem::path& out_dir, HookConfig config)
     : Hook(writing_to(out_dir, std::move(config))) {}
 
 Hook::Hook(HookConfig config) : state_(std::make_unique<State>(std::move(config))) {
-  state_->config.find_rank();
   state_->config.check();
   state_->open();
 }

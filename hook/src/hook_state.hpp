@@ -23,7 +23,12 @@ int forks_so_far();
 double time_now();
 
 struct Hook::State {
-  explicit State(HookConfig given) : config(std::move(given)) {}
+  static HookConfig ranked(HookConfig config) {
+    config.find_rank();
+    return config;
+  }
+
+  explicit State(HookConfig given) : config(ranked(std::move(given))) {}
 
   bool forked() const { return forks != forks_so_far(); }
   bool active() const { return !forked() && !closed; }
@@ -58,7 +63,7 @@ struct Hook::State {
   bool intact = true;
   std::chrono::steady_clock::time_point step_start;
   LossScale loss_scale;
-  StopWatcher stop_watcher{config.out_dir};
+  StopWatcher stop_watcher{config.out_dir, config.world_size == 1};
 
   /// Values that wait for the next step, and the names that were first used before any step.
   std::vector<std::pair<UserValue, Array>> waiting;

@@ -4,8 +4,9 @@
 
 namespace tensortap {
 
-StopWatcher::StopWatcher(const std::filesystem::path& directory)
+StopWatcher::StopWatcher(const std::filesystem::path& directory, bool alone)
     : directory_(std::filesystem::current_path() / directory),
+      alone_(alone),
       stale_(StopRequest::read(directory_)) {}
 
 bool StopWatcher::should_stop(const StepCounters& counters) {
@@ -16,7 +17,7 @@ bool StopWatcher::should_stop(const StepCounters& counters) {
     if (request_ == stale_) request_.reset();
   }
   const int64_t trained = counters[Mode::global] - counters[Mode::eval] - counters[Mode::predict];
-  if (!stopping_ && request_ && trained >= request_->step) {
+  if (!stopping_ && request_ && (alone_ || trained >= request_->step)) {
     stopping_ = true;
     warn("the analyzer asks this run to stop: " + request_->reason);
   }

@@ -10,13 +10,15 @@ namespace tensortap {
 /// Looks out for a request to stop. One that was there before the run began is an earlier run's.
 class StopWatcher {
  public:
-  explicit StopWatcher(const std::filesystem::path& directory);
+  /// A worker that is `alone` need not wait for the step that a request names.
+  StopWatcher(const std::filesystem::path& directory, bool alone);
 
   /// Reads the disk at most ten times a second. Warns when it first says yes.
   bool should_stop(const StepCounters& counters);
 
  private:
   std::filesystem::path directory_;
+  bool alone_;
   std::optional<StopRequest> stale_;
   std::optional<StopRequest> request_;
   std::chrono::steady_clock::time_point next_look_;

@@ -11,6 +11,8 @@ const std::vector<RuleSpec>& builtin_rules();
 struct RuleChoice {
   RuleSpec spec;
   RuleParameters parameters;
+  /// It was asked for by name. Then it must be evaluated, and its notes count as warnings.
+  bool named = true;
 
   /// Fills in defaults around `given`. Throws ConfigError for a bad name or value.
   explicit RuleChoice(RuleSpec rule, const std::map<std::string, std::string>& given = {});
@@ -18,6 +20,13 @@ struct RuleChoice {
   static RuleChoice parse(std::string_view text);
 };
 
+/// The rules that `texts` name, in the form that `RuleChoice::parse` reads, or else all built-in
+/// ones. `file` is a JSON object that gives a rule an object of parameters, which `texts` override,
+/// or `false` to leave it out. Throws ConfigError.
+std::vector<RuleChoice> choose_rules(const std::vector<std::string>& texts = {},
+                                     const std::filesystem::path& file = {});
+
+/// A rule has fired if it has found a warning or an error.
 enum class RuleStatus : uint8_t { passed, fired, not_evaluated };
 
 /// The enumerator's own name.
@@ -32,8 +41,7 @@ struct RuleOutcome {
 
 /// What the rules made of a trial.
 struct Analysis {
-  /// Root cause first: by step, then by order of execution. Side writers' findings, symptoms
-  /// and notes come last.
+  /// Causes by step and order of execution, each followed by its consequences. Notes come last.
   std::vector<Finding> findings;
   std::vector<RuleOutcome> rules;
   /// No rule could be evaluated, or one that was asked for by name could not.
@@ -44,7 +52,20 @@ struct Analysis {
 };
 
 /// Runs `rules`, or every built-in rule if none is given, over each worker's steps. Gaps in the
-/// trial are findings too.
-Analysis analyze(const Trial& trial, std::vector<RuleChoice> rules = {});
+/// trial are findings too. `progress` is told now and then what share is done.
+Analysis analyze(const Trial& trial, std::vector<RuleChoice> rules = {},
+                 const std::function<void(double)>& progress = {});
+
+struct FollowOptions {
+  /// At the first error, ask the run to stop; see Hook::should_stop.
+  bool stop = false;
+  /// Receives the first settled finding of each rule, while the run goes on.
+  std::function<void(const Finding&)> report{};
+  /// Called before each wait for more steps. It may throw to give up.
+  std::function<void()> waiting{};
+};
+
+/// Like `analyze`, but keeps refreshing the trial until its run has ended or died.
+Analysis follow(Trial& trial, const std::vector<RuleChoice>& rules, const FollowOptions& options);
 
 }  // namespace tensortap

@@ -4,62 +4,9 @@
 #include <map>
 #include <memory>
 
-#include <tensortap/trial.hpp>
+#include <tensortap/step_view.hpp>
 
 namespace tensortap {
-
-enum class Severity : uint8_t { note, warning, error };
-
-/// The enumerator's own name.
-std::string_view to_string(Severity severity);
-
-/// Something that went wrong. A rule gives the first four fields, and the engine the rest.
-struct Finding {
-  /// Empty if it is about no one tensor.
-  std::string tensor;
-  /// Where it began.
-  Step step;
-  uint32_t order;
-  std::string message;
-
-  std::string rule{};
-  Severity severity = Severity::warning;
-  std::string worker{};
-  std::string advice{};
-  /// It follows from the root cause, which is the first finding.
-  bool consequence = false;
-};
-
-/// What several rules need to know about the run, as of one step.
-struct RunFacts {
-  /// The training loss is under a hundredth of its first value, so little is left to learn.
-  bool converged = false;
-  /// The learning rate is zero, still warming up, or under a hundredth of its peak.
-  bool learning_rate_low = false;
-  /// The loss is scaled at this step, so gradients may overflow by design.
-  bool loss_scaled = false;
-  /// The largest magnitude in any parameter's gradient; unset if the step has none.
-  std::optional<double> largest_gradient;
-  /// By tensor: the statistics of its gradient at this step, or null.
-  std::vector<const Stats*> gradients;
-  /// How many optimizers have shown a learning rate so far.
-  size_t optimizers = 0;
-};
-
-/// One step of one worker, as a rule sees it.
-struct StepView {
-  const Step& step;
-  /// In order of execution, with parts merged.
-  std::span<const Record> records;
-  const std::vector<TensorInfo>& tensors;
-  const RunFacts& facts;
-
-  const TensorInfo& info(const Record& record) const { return tensors[record.tensor]; }
-  /// A finding that begins at `record`.
-  Finding finding(const Record& record, std::string message) const {
-    return {info(record).name, step, record.order, std::move(message)};
-  }
-};
 
 /// What a rule concludes.
 struct Verdict {
@@ -75,7 +22,7 @@ class Rule {
   /// Comes before the worker's first step. The trial outlives the rule.
   virtual void begin(const Trial& /*trial*/, const std::string& /*worker*/) {}
   virtual void observe(const StepView& view) = 0;
-  /// The verdict on the steps so far.
+  /// The verdict on the steps so far. More steps may follow.
   virtual Verdict verdict() const = 0;
 };
 
@@ -86,9 +33,14 @@ struct RuleParameters {
   const std::string& text(const std::string& name) const { return values.at(name); }
   /// Finite and not negative.
   double number(const std::string& name) const;
+  /// From 0 to 100, given back as a share from 0 to 1.
+  double percentage(const std::string& name) const;
   /// A whole number, `least` or more.
   size_t count(const std::string& name, size_t least = 1) const;
   bool flag(const std::string& name) const;
+  /// The pieces between commas.
+  std::vector<std::string> list(const std::string& name) const;
+  std::vector<double> numbers(const std::string& name) const;
 };
 
 /// Everything about a rule, in one place.
@@ -100,14 +52,20 @@ struct RuleSpec {
   };
 
   std::string name;
+  /// The most that its findings can have.
   Severity severity;
   /// When it fires.
   std::string criterion;
   std::string advice;
   std::vector<Parameter> parameters;
   std::function<std::unique_ptr<Rule>(const RuleParameters&)> create;
-  /// It sees effects and not causes, so its findings come after all others.
+  /// It sees effects and not causes, so any other fault explains its findings.
   bool symptom = false;
+  /// The rules whose findings explain its own, if they began no later and had not ended.
+  std::vector<std::string> follows_from{};
+  /// One instance is given the steps of every worker, each worker's in order, and names the worker
+  /// in its findings.
+  bool across_workers = false;
 };
 
 /// For `RuleSpec::create`, with a rule that is constructed from its parameters.

@@ -1,67 +1,72 @@
 #include <fmt/format.h>
 
 #include "builtin.hpp"
+#include "non_finite.hpp"
 #include "selection.hpp"
 
 namespace tensortap {
 namespace {
 
-constexpr Roles activation_roles{Role::input, Role::output, Role::layer_input, Role::layer_output};
-
 /// A loss scaler halves its scale at each overflow, so by this many in a row it has had its chance.
 constexpr int most_scaled_overflows = 30;
-
-std::string counted(int64_t count, std::string_view one, std::string_view many) {
-  return fmt::format("{} {}", count, count == 1 ? one : many);
-}
-
-std::string damage_of(const Stats& stats) {
-  std::string text = stats.nan_count > 0 ? counted(stats.nan_count, "NaN", "NaNs") : "";
-  if (stats.nan_count > 0 && stats.inf_count() > 0) text += " and ";
-  if (stats.inf_count() > 0) text += counted(stats.inf_count(), "infinity", "infinities");
-  return text + " in " + counted(stats.count, "element", "elements");
-}
+/// This many are enough if the scale has come down to 1, or if no step has ever gone through.
+constexpr int many_scaled_overflows = 12;
 
 class ExplodingTensor : public Rule {
  public:
   explicit ExplodingTensor(const RuleParameters& parameters)
-      : only_nan_(parameters.flag("only_nan")),
-        selection_(parameters, [](const TensorInfo&) { return true; }) {}
+      : only_nan_(parameters.flag("only_nan")), selection_(parameters, ~Roles{}) {}
 
   void observe(const StepView& view) override {
-    if (finding_) return;
-    histories_.resize(view.tensors.size());
-    const Record* suspect = nullptr;
-    const Record* overflow = nullptr;
-    for (const Record& record : view.records) {
-      if (!selection_.has(view, record)) continue;
-      evaluated_ = true;
-      const Role role = view.info(record).role;
-      const Sign sign = sign_of(view, record);
-      if (sign == Sign::fault) return blame(view, suspect != nullptr ? *suspect : record);
-      if (sign == Sign::scaled_overflow && overflow == nullptr) overflow = &record;
-      if (sign == Sign::new_mask && suspect == nullptr) suspect = &record;
-      // A layer that comes out finite has absorbed the mask, as softmax does.
-      if (role == Role::layer_output && record.stats.all_finite()) suspect = nullptr;
-    }
-    remember(view, overflow);
+    if (!findings_.empty()) return look_for_spoilt_buffer(view);
+    evaluated_ |= !selection_.of(view).empty();
+    const Record* overflow = view.facts.all_finite ? nullptr : look_for_fault(view);
+    for (const Record& buffer : view.of(Role::buffer))
+      state_of(histories_, buffer).was_finite |= buffer.stats.all_finite();
+    if (!view.facts.largest_gradient || !findings_.empty()) return;
+    gradients_were_finite_ =
+        std::ranges::all_of(view.of(Role::gradient), &Stats::all_finite, &Record::stats);
+    count_overflows(view, overflow);
   }
 
   Verdict verdict() const override {
-    if (finding_) return {{*finding_}};
-    return {.needs = evaluated_ ? "" : selection_.needs("any tensor")};
+    if (findings_.empty() && !any_step_went_through_ && overflows_ >= many_scaled_overflows) {
+      Finding finding = collapse();
+      finding.provisional = true;
+      return {{finding}};
+    }
+    return {findings_, evaluated_ ? "" : selection_.needs("any tensor")};
   }
 
  private:
   enum class Sign : uint8_t { none, new_mask, scaled_overflow, fault };
   /// What a tensor held in the steps that went well.
   struct History {
-    bool seen = false;
+    bool was_finite = false;
     bool had_infinity = false;
-    bool gradient_was_finite = false;
   };
 
-  Sign sign_of(const StepView& view, const Record& record) const {
+  /// Returns the first gradient that overflowed under a loss scale, if any.
+  const Record* look_for_fault(const StepView& view) {
+    const Record* suspect = nullptr;
+    const Record* overflow = nullptr;
+    for (const Record& record : selection_.of(view)) {
+      const Sign sign = sign_of(view, record);
+      if (sign == Sign::fault) {
+        blame(view, suspect != nullptr ? *suspect : record);
+        break;
+      }
+      state_of(histories_, record).had_infinity |= record.stats.inf_count() > 0;
+      if (sign == Sign::scaled_overflow && overflow == nullptr) overflow = &record;
+      if (sign == Sign::new_mask && suspect == nullptr) suspect = &record;
+      // A layer that comes out finite has absorbed the mask, as softmax does.
+      if (view.info(record).role == Role::layer_output && record.stats.all_finite())
+        suspect = nullptr;
+    }
+    return overflow;
+  }
+
+  Sign sign_of(const StepView& view, const Record& record) {
     const Stats& stats = record.stats;
     if (stats.nan_count == 0 && (only_nan_ || stats.inf_count() == 0)) return Sign::none;
     if (selection_.is_users()) return Sign::fault;
@@ -69,63 +74,69 @@ class ExplodingTensor : public Rule {
     if (gradient_roles.has(role) && view.facts.loss_scaled) return Sign::scaled_overflow;
     if (stats.nan_count > 0) return Sign::fault;
     // Masks hold -inf, and running minima and best-so-far values start out infinite.
-    const History& history = histories_[record.tensor];
+    const History& history = state_of(histories_, record);
     if (role == Role::scalar || role == Role::metric) return Sign::none;
-    if (role == Role::buffer && (!history.seen || history.had_infinity)) return Sign::none;
+    if (role == Role::buffer && (!history.was_finite || history.had_infinity)) return Sign::none;
     if (!activation_roles.has(role) || stats.positive_inf_count > 0) return Sign::fault;
     return history.had_infinity ? Sign::none : Sign::new_mask;
   }
 
-  void remember(const StepView& view, const Record* overflow) {
-    for (const Record& record : view.records) {
-      History& history = histories_[record.tensor];
-      const Stats* gradient = view.facts.gradients[record.tensor];
-      history = {true, history.had_infinity || record.stats.inf_count() > 0,
-                 gradient != nullptr && gradient->all_finite()};
-    }
+  void count_overflows(const StepView& view, const Record* overflow) {
     if (overflow == nullptr) {
-      if (view.facts.largest_gradient) overflows_ = 0;
+      overflows_ = 0;
+      any_step_went_through_ = true;
       return;
     }
-    last_overflow_ = describe(view, *overflow);
+    last_overflow_ = describe_non_finite(view, *overflow);
     if (overflows_++ == 0) first_overflow_ = last_overflow_;
-    if (overflows_ < most_scaled_overflows) return;
-    finding_ = first_overflow_;
-    finding_->message +=
-        fmt::format(" Gradients then overflow at {} saved steps in a row, whatever the loss scale.",
-                    overflows_);
+    const auto unscaled = [](const Record& scale) { return scale.stats.max <= 1; };
+    const bool exhausted = std::ranges::any_of(view.of(Role::loss_scale), unscaled);
+    if (overflows_ >= (exhausted ? many_scaled_overflows : most_scaled_overflows))
+      findings_ = {collapse()};
+  }
+
+  Finding collapse() const {
+    Finding finding = first_overflow_;
+    finding.message += fmt::format(
+        " Gradients then overflow at {} saved steps in a row, and the loss scale collapses.",
+        overflows_);
+    finding.advice =
+        "A smaller scale does not help, so run this layer in float32, or use bfloat16.";
+    return finding;
   }
 
   void blame(const StepView& view, const Record& record) {
-    const bool parameter =
-        Roles{Role::weight, Role::bias, Role::optimizer_variable}.has(view.info(record).role);
-    finding_ = describe(view, record);
-    if (parameter && overflows_ > 0) {
-      finding_ = last_overflow_;
-      finding_->message +=
-          " The update was not skipped, and spoilt " + view.info(record).name + ".";
+    const TensorInfo& info = view.info(record);
+    const bool updated = Roles{Role::weight, Role::bias, Role::optimizer_variable}.has(info.role);
+    if (updated && overflows_ > 0) {
+      findings_.emplace_back(last_overflow_).message +=
+          " The update was not skipped, and spoilt " + info.name + ".";
+      return;
+    }
+    Finding& finding =
+        findings_.emplace_back(gradient_roles.has(info.role) ? describe_backward_fault(view, record)
+                                                             : describe_non_finite(view, record));
+    if (updated && gradients_were_finite_) {
+      finding.message += " Its last saved gradient was finite, which points to the update.";
+      finding.advice =
+          "Look for an epsilon that rounds to zero, as Adam's does in float16, and for "
+          "a learning rate that is far too high.";
     }
   }
 
-  Finding describe(const StepView& view, const Record& record) const {
-    const TensorInfo& info = view.info(record);
-    std::string message = fmt::format("{} has {}, and is the first tensor to have any.", info.name,
-                                      damage_of(record.stats));
-    const Record* before = &record == view.records.data() ? nullptr : &record - 1;
-    if (info.role == Role::input) {
-      message += " It came in with the batch.";
-    } else if (info.role == Role::weight || info.role == Role::bias) {
-      if (view.step.global_step() == 0 && may_train(view.step.mode))
-        message += " It was so before training began.";
-      if (histories_[record.tensor].gradient_was_finite)
-        message += " Its last saved gradient was finite, which points to the update.";
-    } else if (before != nullptr && before->stats.all_finite() && before->stats.count > 0 &&
-               (activation_roles | Roles{Role::activation_gradient, Role::loss})
-                   .has(view.info(*before).role)) {
-      message += fmt::format(" Just before it, {} lay between {:.3g} and {:.3g}.",
-                             view.info(*before).name, before->stats.min, before->stats.max);
+  /// A spoilt running statistic outlives the bad step, even if the update was skipped.
+  void look_for_spoilt_buffer(const StepView& view) {
+    if (findings_.size() > 1 || selection_.is_users()) return;
+    for (const Record& buffer : view.of(Role::buffer)) {
+      if (!state_of(histories_, buffer).was_finite || sign_of(view, buffer) != Sign::fault ||
+          view.info(buffer).name == findings_[0].tensor) {
+        continue;
+      }
+      findings_.push_back(
+          view.finding(buffer, fmt::format("It spoilt {}, which now has {}.",
+                                           view.info(buffer).name, damage_of(buffer.stats))));
+      return;
     }
-    return view.finding(record, message);
   }
 
   bool only_nan_;
@@ -133,22 +144,29 @@ class ExplodingTensor : public Rule {
   bool evaluated_ = false;
   /// By tensor.
   std::vector<History> histories_;
+  bool gradients_were_finite_ = false;
+  bool any_step_went_through_ = false;
   int overflows_ = 0;
   Finding first_overflow_{};
   Finding last_overflow_{};
-  std::optional<Finding> finding_;
+  std::vector<Finding> findings_;
 };
 
 }  // namespace
 
 RuleSpec exploding_tensor() {
-  return {"exploding_tensor",
-          Severity::error,
-          "A NaN or an infinity appears. The first tensor in order of execution is named.",
-          "Look at what produced this tensor: the data, a log, root or division out of range, or "
-          "growth from a learning rate that is too high.",
-          Selection::with_parameters({{"only_nan", "false", "pass over infinities"}}),
-          create_rule<ExplodingTensor>};
+  return {.name = "exploding_tensor",
+          .severity = Severity::error,
+          .criterion =
+              "A NaN or an infinity appears, or gradients keep overflowing under a loss "
+              "scale. What produced it is named, and not what passed it on.",
+          .advice =
+              "Look at what produced this tensor: a log, root or division out of range, or "
+              "growth from a learning rate that is too high.",
+          .parameters = Selection::with_parameters({{"only_nan", "false", "pass over infinities"}}),
+          .create = create_rule<ExplodingTensor>,
+          .follows_from = {"divergence", "spike", "gradients_not_cleared", "weight_update_ratio",
+                           "poor_weight_initialization"}};
 }
 
 }  // namespace tensortap

@@ -52,26 +52,24 @@ class LossNotDecreasing : public Rule {
  public:
   explicit LossNotDecreasing(const RuleParameters& parameters)
       : window_(parameters.count("num_steps")),
-        share_(parameters.number("diff_percent") / 100),
-        selection_(parameters, [](const TensorInfo& info) { return info.role == Role::loss; }) {}
+        share_(parameters.percentage("diff_percent")),
+        selection_(parameters, Roles{Role::loss}) {}
 
   void observe(const StepView& view) override {
     optimizers_ = view.facts.optimizers;
     if (!may_train(view.step.mode)) return;
-    for (const Record& record : view.records) {
-      if (!selection_.has(view, record) || !record.stats.all_finite() || record.stats.count == 0)
-        continue;
+    for (const Record& record : selection_.of(view)) {
+      if (!record.stats.all_finite() || record.stats.count == 0) continue;
       Curve& curve = curves_[record.tensor];
-      if (curve.values.empty()) curve.start = view.finding(record, "");
+      if (curve.values.empty()) curve.start = view.finding(record);
       curve.values.push_back(record.stats.get(Statistic::mean));
     }
   }
 
   Verdict verdict() const override {
-    if (optimizers_ > 1 && !selection_.is_users())
-      return {.needs = "one optimizer, since adversaries' losses need not fall"};
-    Verdict verdict{.needs = selection_.needs(
-                        fmt::format("a finite loss at {} or more training steps", 3 * window_))};
+    if (optimizers_ > 1 && !selection_.is_users()) return {.needs = "a run with one optimizer"};
+    Verdict verdict{
+        .needs = selection_.needs(fmt::format("a finite loss at {} training steps", 3 * window_))};
     for (const auto& [tensor, curve] : curves_) {
       const std::span<const double> values = curve.values;
       if (values.size() < 3 * window_) continue;
@@ -83,6 +81,7 @@ class LossNotDecreasing : public Rule {
           fell(values.first(quarter), end))
         return {};
       Finding& finding = verdict.findings.emplace_back(curve.start);
+      finding.provisional = true;
       finding.message = fmt::format(
           "{} averages {:.4g} over its first {} saved steps, and {:.4g} over the last {} of {}.",
           finding.tensor, mean_of(values.first(window_)), window_, mean_of(end), quarter,
@@ -119,17 +118,21 @@ class LossNotDecreasing : public Rule {
 }  // namespace
 
 RuleSpec loss_not_decreasing() {
-  return {"loss_not_decreasing",
-          Severity::warning,
-          "The training loss of the run's last quarter is not below that of its start, by both "
-          "diff_percent and its own noise.",
-          "Check that labels match inputs, that backward() and step() are called, and that the "
-          "learning rate is neither near zero nor far too high.",
-          Selection::with_parameters(
+  return {.name = "loss_not_decreasing",
+          .severity = Severity::warning,
+          .criterion =
+              "Neither the mean nor the median training loss of the run's last quarter is below "
+              "that of its "
+              "start, by both diff_percent and its own noise. Adversaries' losses need not fall, "
+              "so a run with several optimizers is not judged.",
+          .advice =
+              "Check that labels match inputs, that backward() and step() are called, and that the "
+              "learning rate is neither near zero nor far too high.",
+          .parameters = Selection::with_parameters(
               {{"diff_percent", "0.1", "the least fall, in percent"},
                {"num_steps", "10", "saved steps to average; the run needs three times as many"}}),
-          create_rule<LossNotDecreasing>,
-          /*symptom=*/true};
+          .create = create_rule<LossNotDecreasing>,
+          .symptom = true};
 }
 
 }  // namespace tensortap

@@ -8,31 +8,37 @@ std::vector<RuleSpec::Parameter> Selection::with_parameters(std::vector<RuleSpec
   return own;
 }
 
-Selection::Selection(const RuleParameters& parameters,
-                     std::function<bool(const TensorInfo&)> by_default)
-    : collections_(parameters.text("collection_names")), by_default_(std::move(by_default)) {
-  if (!parameters.text("tensor_regex").empty()) pattern_.emplace(parameters.text("tensor_regex"));
+Selection::Selection(const std::string& pattern, Test by_default)
+    : by_default_(std::move(by_default)) {
+  if (!pattern.empty()) pattern_.emplace(pattern);
 }
 
-bool Selection::has(const StepView& view, const Record& record) {
-  while (answers_.size() <= record.tensor)
+Selection::Selection(const RuleParameters& parameters, Test by_default)
+    : Selection(parameters.text("tensor_regex"), std::move(by_default)) {
+  collections_ = parameters.list("collection_names");
+}
+
+Selection::Selection(const RuleParameters& parameters, Roles by_default)
+    : Selection(parameters, [=](const TensorInfo& info) { return by_default.has(info.role); }) {}
+
+void Selection::find_rows(const StepView& view) {
+  while (answers_.size() < view.tensors.size())
     answers_.push_back(selects(view.tensors[answers_.size()]));
-  return answers_[record.tensor];
+  layout_ = view.layout.serial;
+  rows_.clear();
+  for (uint32_t row = 0; row < view.records.size(); ++row) {
+    if (answers_[view.records[row].tensor]) rows_.push_back(row);
+  }
 }
 
 bool Selection::selects(const TensorInfo& info) const {
   if (!is_users()) return by_default_(info);
-  const auto listed = [list = "," + collections_ + ","](const std::string& name) {
-    return list.find("," + name + ",") != std::string::npos;
-  };
   return (pattern_ && pattern_->matches(info.name)) ||
-         std::ranges::any_of(info.collections, listed);
+         std::ranges::find_first_of(info.collections, collections_) != info.collections.end();
 }
 
 std::string Selection::needs(const std::string& by_default) const {
-  return is_users()
-             ? by_default + ", among the tensors that tensor_regex and collection_names select"
-             : by_default;
+  return is_users() ? by_default + ", among the chosen tensors" : by_default;
 }
 
 }  // namespace tensortap

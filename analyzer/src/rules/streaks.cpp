@@ -2,32 +2,38 @@
 
 namespace tensortap {
 
-Streaks::Entry& Streaks::entry(uint32_t tensor) {
-  if (entries_.size() <= tensor) entries_.resize(tensor + 1);
-  return entries_[tensor];
+void Streaks::change(const StepView& view, const Record& record, bool holds, double value,
+                     const Step* since) {
+  Count& count = counts_[record.tensor];
+  Streak& streak = state_of(running_, record);
+  if (!holds) {
+    streak.start.last_step = view.step.global_step();
+    if (streak.length >= needed_ && !to_the_end_) ended_.try_emplace(record.tensor, streak);
+  } else if (count.running) {
+    ++streak.length;
+    streak.last_value = value;
+  } else {
+    streak = {view.finding(record), value, value, 1, count.observed == 1};
+    if (since != nullptr) streak.start.step = *since;
+  }
+  count.running = holds;
 }
 
-void Streaks::observe(const StepView& view, uint32_t tensor, bool holds, const Streak& here) {
-  Entry& seen = entry(tensor);
-  if (seen.observed++ == 0) seen.name = view.tensors[tensor].name;
-  if (!holds) {
-    if (!seen.ended && seen.current.length >= needed_) seen.ended = seen.current;
-    seen.current.length = 0;
-  } else if (seen.current.length++ == 0) {
-    seen.current = {here.start, here.order, here.value, 1};
-  }
+const Streak* Streaks::current(const Record& record) const {
+  const bool running = record.tensor < counts_.size() && counts_[record.tensor].running;
+  return running ? &running_[record.tensor] : nullptr;
 }
 
 Verdict Streaks::verdict(const Describe& describe, const std::string& needs) const {
   Verdict verdict{.needs = needs};
-  for (const Entry& seen : entries_) {
-    if (seen.observed < least_) continue;
+  for (uint32_t tensor = 0; tensor < counts_.size(); ++tensor) {
+    if (counts_[tensor].observed < least_) continue;
     verdict.needs.clear();
-    const Streak streak = seen.ended.value_or(seen.current);
-    if (streak.length >= needed_ || streak.length == seen.observed) {
-      verdict.findings.push_back(
-          {seen.name, streak.start, streak.order, describe(seen.name, streak)});
-    }
+    const Streak* streak = ended_.contains(tensor) ? &ended_.at(tensor) : current({tensor});
+    if (streak == nullptr || (streak->length < needed_ && !streak->from_start)) continue;
+    Finding& finding = verdict.findings.emplace_back(streak->start);
+    finding.provisional = streak->length < needed_;
+    describe(*streak, finding);
   }
   return verdict;
 }

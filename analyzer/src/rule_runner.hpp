@@ -1,0 +1,38 @@
+#pragma once
+
+#include <deque>
+
+#include <tensortap/analysis.hpp>
+
+#include "fact_finder.hpp"
+
+namespace tensortap {
+
+/// Feeds a trial's steps to rules. After the trial is refreshed, it carries on where it stopped.
+class RuleRunner {
+ public:
+  /// No rules means all built-in ones. The trial must outlive the runner.
+  RuleRunner(const Trial& trial, std::vector<RuleChoice> choices);
+
+  /// Shows the rules every step that they have not seen.
+  void catch_up(const std::function<void(double)>& progress = {});
+  /// What they make of the steps so far.
+  Analysis analysis() const;
+
+ private:
+  struct Worker {
+    std::string name;
+    FactFinder steps;
+    /// One for each choice. Those that judge across workers are the same for all.
+    std::vector<std::shared_ptr<Rule>> rules{};
+  };
+
+  void add_worker(const std::string& name);
+  RuleOutcome judge(size_t choice, std::vector<Finding>& findings) const;
+
+  const Trial& trial_;
+  std::vector<RuleChoice> choices_;
+  std::deque<Worker> workers_;
+};
+
+}  // namespace tensortap
