@@ -1,5 +1,7 @@
 #include <tensortap/export.hpp>
 
+#include <unistd.h>
+
 #include <iostream>
 
 #include "commands.hpp"
@@ -8,9 +10,12 @@ namespace tensortap::cli {
 
 int export_trial(const Options& options) {
   const Trial trial(options.directory);
-  const ExportOptions chosen = ExportOptions::of(options.format == "text" ? "csv" : options.format,
-                                                 options.statistics, options.scope());
+  ExportOptions chosen = ExportOptions::of(options.format == "text" ? "csv" : options.format,
+                                           options.statistics, options.scope());
   if (options.output.empty()) {
+    chosen.for_terminal = isatty(STDOUT_FILENO) != 0;
+    if (chosen.for_terminal)
+      chosen.scope.progress = Scope().progress;  // A bar would cut into rows.
     export_data(trial, std::cout, chosen);
   } else {
     export_data(trial, options.output, chosen);

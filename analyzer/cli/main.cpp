@@ -158,7 +158,7 @@ Scope Options::scope() const {
   return {parse_mode(mode),
           parse_step_range(steps),
           worker,
-          collection,
+          collection ? std::vector{*collection} : std::vector<std::string>(),
           std::vector<Pattern>(patterns.begin(), patterns.end()),
           [bar = std::make_shared<ProgressBar>()](double done) { bar->show(done); }};
 }

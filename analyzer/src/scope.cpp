@@ -17,11 +17,16 @@ std::vector<std::string> Scope::workers(const Trial& trial) const {
 }
 
 std::vector<bool> Scope::tensors(const Trial& trial) const {
-  const std::vector<std::string> names =
-      trial.tensor_names({.regex = regex, .collection = collection});
+  for (const std::string& name : collections)
+    trial.tensor_names({.collection = name});  // Checks it.
+  const std::vector<std::string> names = trial.tensor_names({.regex = regex});
   std::vector<bool> chosen;
-  for (const TensorInfo& info : trial.tensors())
-    chosen.push_back(std::ranges::binary_search(names, info.name));
+  for (const TensorInfo& info : trial.tensors()) {
+    const bool member =
+        std::ranges::find_first_of(info.collections, collections) != info.collections.end();
+    chosen.push_back((member || collections.empty()) &&
+                     std::ranges::binary_search(names, info.name));
+  }
   return chosen;
 }
 

@@ -10,15 +10,13 @@ namespace tensortap::python {
 namespace {
 
 void bind_scope(nb::module_& module) {
+  using Names = std::vector<std::string>;
   nb::class_<Scope>(module, "Scope")
-      .def(
-          "__init__",
-          [](Scope* self, Mode mode, std::string_view steps, const std::string& worker,
-             const std::optional<std::string>& collection, const std::vector<std::string>& regex) {
-            new (self) Scope{mode, parse_step_range(steps), worker, collection,
-                             std::vector<Pattern>(regex.begin(), regex.end())};
-          },
-          "mode"_a, "steps"_a, "worker"_a, "collection"_a.none(), "regex"_a);
+      .def("__init__", [](Scope* self, Mode mode, std::string_view steps, const std::string& worker,
+                          const Names& collections, const Names& regex) {
+        new (self) Scope{mode, parse_step_range(steps), worker, collections,
+                         std::vector<Pattern>(regex.begin(), regex.end())};
+      });
 }
 
 void bind_assertions(nb::module_& module) {

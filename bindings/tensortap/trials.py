@@ -203,7 +203,7 @@ class Trial:
     ) -> list[str]:
         """Sorted names that meet every condition given. One of several patterns is enough."""
         name = collection.name if isinstance(collection, Collection) else collection
-        return self._current().tensor_names(step, mode, _patterns(regex), name)
+        return self._current().tensor_names(step, mode, _listed(regex), name)
 
     def has_tensor(self, tname: str) -> bool:
         return self._current().has_tensor(tname)
@@ -341,14 +341,16 @@ def _scope(
     collection: str | None = None,
     regex: str | Iterable[str] | None = None,
 ) -> _core.Scope:
+    if isinstance(steps, range):
+        raise TypeError('steps must be "A:B" or (A, B), not a range')
     if not isinstance(steps, str):
         begin, end = steps or (None, None)
         steps = f"{begin or 0}:{'' if end is None else end}"
-    return _core.Scope(mode, steps, worker or "", collection, _patterns(regex))
+    return _core.Scope(mode, steps, worker or "", _listed(collection), _listed(regex))
 
 
-def _patterns(regex: str | Iterable[str] | None) -> list[str]:
-    return [regex] if isinstance(regex, str) else list(regex or ())
+def _listed(texts: str | Iterable[str] | None) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())
 
 
 def create_trial(

@@ -110,10 +110,10 @@ TEST_F(Diffs, WhatOnlyOneHasDiffersAndComesLast) {
   };
   write(all_of({lacks_a, drifting(9)}), drifting(12, 8));
   write(drifting(1), nullptr, "worker_1");
-  EXPECT_THAT(places(), ElementsAre(HasSubstr("z checksum TRAIN step 8"), HasSubstr("a checksum"),
-                                    " missing GLOBAL step 0 on worker_1",
-                                    "a missing TRAIN step 0 on worker_0",
-                                    " missing TRAIN step 10 on worker_0"));
+  EXPECT_THAT(places(),
+              ElementsAre(HasSubstr("z checksum TRAIN step 8"), HasSubstr("a checksum"),
+                          " missing TRAIN step 0 on worker_1", "a missing TRAIN step 0 on worker_0",
+                          " missing TRAIN step 10 on worker_0"));
   EXPECT_EQ(compare({.scope = {.steps = {0, 8}}}).status(), fired);
   EXPECT_EQ(compare({.common = true, .scope = {.steps = {0, 8}}}).status(), passed);
 }

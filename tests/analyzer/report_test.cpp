@@ -17,9 +17,10 @@ TEST_F(Reports, StayUnder5MBWithEveryPartFullOfWhatTakesMostRoom) {
                                       {Role::loss, 20},
                                       {Role::learning_rate, 20},
                                       {Role::weight, step == 0 ? 2000 : 0}}) {
-      for (int i = 0; i < count; ++i)
-        worker.add({long_name + std::to_string(worker.batch.records.size()) + long_name, role},
-                   tiny);
+      for (int i = 0; i < count; ++i) {
+        const std::string number = std::to_string(worker.batch.records.size());
+        worker.add({std::string(long_name).insert(500, number), role}, tiny);
+      }
     }
   });
   worker.close();

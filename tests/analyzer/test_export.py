@@ -1,7 +1,9 @@
 import csv
 import io
+import os
 import resource
 import signal
+import subprocess
 
 import numpy as np
 import pytest
@@ -44,6 +46,16 @@ def test_names_stay_distinct_text_in_csv(save, out, odd_names, tmp_path):
     assert [row["tensor"].removeprefix("'") for row in rows] == odd_names
     assert not any(row["tensor"].startswith("=") for row in rows)
     assert {(row["mean"], row["nan_count"]) for row in rows} == {("nan", "1")}
+
+
+def test_a_terminal_is_sent_no_control_characters(save, out):
+    save(out, [{"\x1b[31mred": [1.0]}])
+    screen, terminal = os.openpty()
+    subprocess.run(["trial-analyze", "export", out], stdout=terminal, check=True)
+    os.close(terminal)
+    with open(screen) as lines:
+        assert lines.readline().startswith("tensor,")
+        assert lines.readline().startswith(r"\x1b[31mred,worker_0,")
 
 
 def test_each_name_gets_its_own_file_inside_the_destination(run, save, out, odd_names, tmp_path):

@@ -14,6 +14,8 @@ struct ExportOptions {
   /// The columns of CSV. Empty means the usual ones.
   std::vector<Statistic> statistics{};
   Scope scope{};
+  /// Spell out the control characters in names, as a terminal needs.
+  bool for_terminal = false;
 
   /// From the names of a format and of statistics. Throws ConfigError.
   static ExportOptions of(std::string_view format, const std::vector<std::string>& statistics,

@@ -13,8 +13,8 @@ struct Scope {
   StepRange steps{};
   /// Empty means every worker.
   std::string worker{};
-  /// Only the tensors of this collection.
-  std::optional<std::string> collection{};
+  /// Only the tensors of these collections.
+  std::vector<std::string> collections{};
   /// Only the tensors in whose names one of these is found.
   std::vector<Pattern> regex{};
   /// Is told the share of the job that is done, from 0 to 1.

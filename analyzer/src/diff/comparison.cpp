@@ -16,9 +16,10 @@ auto place_of(const Finding& finding) {
   return std::tuple(!is_ranked(finding.worker), finding.step.global_step(), finding.order);
 }
 
-Difference difference_of(Finding finding, Basis basis) {
+Difference difference_of(Finding finding, const std::string& worker, Basis basis) {
   finding.rule = "diff";
   finding.severity = Severity::error;
+  finding.worker = worker;
   return {std::move(finding), basis};
 }
 
@@ -62,12 +63,11 @@ void Comparison::add(const std::string& worker, const std::array<const StepReade
       } else if (slot.records[1 - side] != nullptr) {
         compare(slot, worker, pair, growth);
       } else if (!std::exchange(slot.alone[side], true)) {
-        add_missing(side, slot.name,
-                    {slot.name, pair[side]->step(), record.order, {}, {}, {}, worker});
+        add_missing(side, slot.name, worker, pair[side]->step(), &record);
       }
       slot.records = {};
     });
-    if (lone_step) add_missing(side, "this step", {{}, pair[side]->step(), 0, {}, {}, {}, worker});
+    if (lone_step) add_missing(side, "this step", worker, pair[side]->step());
   }
   add_growth(worker, growth);
 }
@@ -87,8 +87,7 @@ void Comparison::compare(Slot& slot, const std::string& worker,
   const std::tuple place(!is_ranked(worker), growth.step.global_step(), a.record.order);
   if (slot.difference && place_of(*slot.difference) <= place) return;
   slot.difference = difference_of(
-      {slot.name, growth.step, a.record.order, describe(a, b, distance), {}, {}, worker},
-      distance.basis);
+      {slot.name, growth.step, a.record.order, describe(a, b, distance)}, worker, distance.basis);
   if (earliest_ && place_of(*earliest_) <= place) return;
   earliest_ = slot.difference;
   diff_.growth.clear();
@@ -106,11 +105,16 @@ void Comparison::add_growth(const std::string& worker, const Growth& growth) {
   ++steps_since_;
 }
 
-void Comparison::add_missing(size_t side, const std::string& what, Finding place) {
+void Comparison::add_missing(size_t side, const std::string& what, const std::string& worker,
+                             const Step& step, const Record* record) {
   if (options_.common) return;
-  place.message = fmt::format("{} has {}, and {} does not.", trials_[side]->path().string(), what,
-                              trials_[1 - side]->path().string());
-  const Difference difference = difference_of(std::move(place), Basis::missing);
+  const std::string message =
+      fmt::format("{} has {}, and {} does not.", trials_[side]->path().string(), what,
+                  trials_[1 - side]->path().string());
+  const Difference difference =
+      difference_of(record != nullptr ? Finding{what, step, record->order, message}
+                                      : Finding{{}, step, 0, message},
+                    worker, Basis::missing);
   Difference& known = missing_.try_emplace(difference.message, difference).first->second;
   if (place_of(difference) < place_of(known)) known = difference;
 }

@@ -12,8 +12,10 @@ class Comparison {
 
   /// Takes what StepPairs gives.
   void add(const std::string& worker, const std::array<const StepReader*, 2>& pair);
-  /// Notes that only the trial numbered `side` has something. Of each `what`, the first is kept.
-  void add_missing(size_t side, const std::string& what, Finding place);
+  /// Notes that only the trial numbered `side` has `what`, which is the tensor of `record` if one
+  /// is given. Of each `what`, the earliest is kept.
+  void add_missing(size_t side, const std::string& what, const std::string& worker,
+                   const Step& step, const Record* record = nullptr);
   /// As of the steps so far.
   Diff result() const;
 

@@ -12,12 +12,16 @@ namespace {
 /// the step on which `reader` stands, and returns an obstacle or "".
 std::string find_imported(const Trial& trial, const StepReader& reader, const Scope& scope) {
   const int64_t step = reader.step().global_step();
-  std::set<std::string> read;
-  for (const Record& record : reader.records()) read.insert(trial.tensors()[record.tensor].name);
-  for (const std::string& name :
-       trial.tensor_names({step, Mode::global, scope.regex, scope.collection})) {
-    if (!read.contains(name) && !trial.tensor(name).sample(step).reported.empty())
-      return fmt::format("'{}' was imported as statistics, which cannot be compared", name);
+  std::vector<bool> unread = scope.tensors(trial);
+  for (const Record& record : reader.records()) unread[record.tensor] = false;
+  for (size_t number = 0; number < unread.size(); ++number) {
+    if (!unread[number]) continue;
+    const Tensor tensor = trial.tensor(trial.tensors()[number].name);
+    const std::vector<std::string> holders = tensor.workers(step);
+    if (!holders.empty() && !tensor.sample(step, Mode::global, holders[0]).reported.empty()) {
+      return fmt::format("'{}' was imported as statistics, which cannot be compared",
+                         tensor.info().name);
+    }
   }
   return {};
 }
@@ -50,7 +54,8 @@ Diff diff(const Trial& first, const Trial& second, const DiffOptions& options) {
   for (const size_t side : {0, 1}) {
     for (const std::string& worker : workers[side]) {
       if (std::ranges::count(workers[1 - side], worker) == 0) {
-        comparison.add_missing(side, "this worker", {{}, {}, 0, {}, {}, {}, worker});
+        StepReader reader(side == 0 ? first : second, worker);
+        comparison.add_missing(side, worker, worker, reader.next() ? reader.step() : Step());
       } else if (side == 0) {
         shared.push_back(worker);
       }
@@ -58,7 +63,7 @@ Diff diff(const Trial& first, const Trial& second, const DiffOptions& options) {
   }
   std::optional<std::string> imported;
   for (size_t i = 0; i < shared.size(); ++i) {
-    for (StepPairs pairs(first, second, shared[i], scope); pairs.next();) {
+    for (StepPairs pairs(first, second, shared[i], options); pairs.next();) {
       comparison.add(shared[i], pairs.pair());
       const StepReader* reader = pairs.pair()[0];
       if (reader == nullptr) continue;

@@ -3,10 +3,11 @@
 namespace tensortap {
 
 StepPairs::StepPairs(const Trial& first, const Trial& second, const std::string& worker,
-                     const Scope& scope)
+                     const DiffOptions& options)
     : second_trial_(second),
       worker_(worker),
-      scope_(scope),
+      scope_(options.scope),
+      common_(options.common),
       first_(first, worker),
       second_(second, worker) {}
 
@@ -29,7 +30,7 @@ bool StepPairs::next() {
   if (skip_to_scope(first_)) {
     const bool in_step = second_has_more && second_.key() == first_.key();
     pair_ = {&first_.reader, in_step ? &second_.reader : partner_of(first_.key())};
-  } else if (second_has_more) {
+  } else if (second_has_more && !common_) {
     pair_[1] = &second_.reader;
   }
   return pair_[0] != nullptr || pair_[1] != nullptr;

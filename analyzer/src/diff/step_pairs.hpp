@@ -2,15 +2,17 @@
 
 #include <set>
 
-#include <tensortap/scope.hpp>
+#include <tensortap/diff.hpp>
 
 namespace tensortap {
 
 /// Lines up one worker's steps in two trials by mode and number. It gives each step of the first
-/// trial, and then those that only the second has. The trials and the scope must outlive it.
+/// trial and then, unless `options.common` is set, those that only the second has. The trials and
+/// the options must outlive it.
 class StepPairs {
  public:
-  StepPairs(const Trial& first, const Trial& second, const std::string& worker, const Scope& scope);
+  StepPairs(const Trial& first, const Trial& second, const std::string& worker,
+            const DiffOptions& options);
 
   /// Moves to the next pair, or returns false.
   bool next();
@@ -35,6 +37,7 @@ class StepPairs {
   const Trial& second_trial_;
   std::string worker_;
   const Scope& scope_;
+  bool common_;
   Cursor first_;
   /// Keeps pace with `first_` for as long as the trials take their steps in the same order.
   Cursor second_;

@@ -21,8 +21,8 @@ std::string place_cells(const std::string& tensor, const Reading& reading) {
                      reading.step.global_step());
 }
 
-std::string write_csv(const Trial& trial, std::ostream& out, const Scope& scope,
-                      std::vector<Statistic> statistics) {
+std::string write_csv(const Trial& trial, std::ostream& out, const ExportOptions& options) {
+  std::vector<Statistic> statistics = options.statistics;
   if (statistics.empty()) {
     using enum Statistic;
     statistics = {min, max, mean, std, l1, l2, zero_fraction, count, nan_count, inf_count};
@@ -41,11 +41,13 @@ std::string write_csv(const Trial& trial, std::ostream& out, const Scope& scope,
         fmt::format_to(fmt::appender(numbers), FMT_COMPILE("{}"),
                        std::isnan(*value) ? NAN : *value);
     }
-    out << place_cells(tensors[reading.record.tensor].name, reading)
+    const std::string place = place_cells(tensors[reading.record.tensor].name, reading);
+    out << (options.for_terminal ? printable(place) : place)
         << std::string_view(numbers.data(), numbers.size()) << '\n';
     if (!out) throw Error("cannot write the table");
   };
-  std::string obstacle = for_each_reading(trial, scope, scope.tensors(trial), write_row);
+  std::string obstacle =
+      for_each_reading(trial, options.scope, options.scope.tensors(trial), write_row);
   if (!header.empty())
     throw Error(
         "nothing was saved of these tensors at these steps; trial-analyze ls lists what was");

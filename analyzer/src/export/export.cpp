@@ -39,7 +39,7 @@ void export_data(const Trial& trial, const std::filesystem::path& destination,
 void export_data(const Trial& trial, std::ostream& out, const ExportOptions& options) {
   if (options.format == Format::npy)
     throw ConfigError(".npy files cannot be printed; name a directory for them as the output");
-  warn_of(write_csv(trial, out, options.scope, options.statistics));
+  warn_of(write_csv(trial, out, options));
 }
 
 }  // namespace tensortap

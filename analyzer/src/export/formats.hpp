@@ -2,6 +2,8 @@
 
 #include <ostream>
 
+#include <tensortap/export.hpp>
+
 #include "readings.hpp"
 
 namespace tensortap {
@@ -17,8 +19,7 @@ std::string place_cells(const std::string& tensor, const Reading& reading);
 // These return what `for_each_reading` does, and throw Error if there is nothing to write.
 
 /// A row for each worker, step and tensor.
-std::string write_csv(const Trial& trial, std::ostream& out, const Scope& scope,
-                      std::vector<Statistic> statistics);
+std::string write_csv(const Trial& trial, std::ostream& out, const ExportOptions& options);
 /// Creates `directory`, with a file for each tensor that was saved whole, and index.csv.
 std::string write_npy_files(const Trial& trial, const std::filesystem::path& directory,
                             const Scope& scope);

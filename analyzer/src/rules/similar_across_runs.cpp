@@ -15,11 +15,13 @@ DiffOptions options_of(const RuleParameters& parameters) {
   DiffOptions options{Tolerance::of(number("rtol"), number("atol")), /*common=*/true};
   if (!parameters.text("tensor_regex").empty())
     options.scope.regex.emplace_back(parameters.text("tensor_regex"));
-  if (!parameters.text("collection").empty())
-    options.scope.collection = parameters.text("collection");
+  if (!parameters.text("collection_names").empty())
+    options.scope.collections = {parameters.text("collection_names")};
   return options;
 }
 
+/// It reads both trials itself, since it needs shapes and elements. A step only tells it that there
+/// may be more to read.
 class SimilarAcrossRuns : public Rule {
  public:
   explicit SimilarAcrossRuns(const RuleParameters& parameters)
@@ -27,36 +29,47 @@ class SimilarAcrossRuns : public Rule {
 
   void begin(const Trial& trial, const std::string& worker) override {
     if (other_path_.empty()) return;
-    const Trial& other = other_.emplace(other_path_);
-    if (std::ranges::count(other.workers(), worker) == 0) return;
-    worker_ = worker;
-    pairs_ = std::make_unique<StepPairs>(trial, other, worker, options_.scope);
-    comparison_ = std::make_unique<Comparison>(trial, other, options_);
+    if (!runs_) runs_ = std::make_unique<Runs>(trial, other_path_, options_);
+    if (std::ranges::count(runs_->other.workers(), worker) > 0) runs_->unfinished[worker];
   }
 
   void observe(const StepView& /*view*/) override {
-    if (pairs_ && pairs_->next()) comparison_->add(worker_, pairs_->pair());
+    if (!runs_) return;
+    for (auto entry = runs_->unfinished.begin(); entry != runs_->unfinished.end();) {
+      auto& [worker, pairs] = *entry;
+      if (!pairs) pairs = std::make_unique<StepPairs>(runs_->trial, runs_->other, worker, options_);
+      while (pairs->next()) runs_->comparison.add(worker, pairs->pair());
+      const bool running = runs_->trial.state(worker) == TrialState::running;
+      entry = running ? std::next(entry) : runs_->unfinished.erase(entry);
+    }
   }
 
   Verdict verdict() const override {
-    if (other_path_.empty()) return {.needs = "the other_trial to compare with"};
-    if (!comparison_) return {.needs = "a worker that the other trial has too"};
-    const Diff diff = comparison_->result();
+    if (!runs_) return {.needs = "the other_trial to compare with"};
+    const Diff diff = runs_->comparison.result();
     if (diff.status() == RuleStatus::passed) return {};
     if (diff.differences.empty())
       return {.needs = fmt::format("trials that can be compared ({})", diff.obstacle)};
-    Finding first = diff.differences.front();
+    Finding first = static_cast<const Finding&>(diff.differences.front());
     first.message = fmt::format("This run parts from {} here. {}", other_path_, first.message);
     return {{first}};
   }
 
  private:
+  struct Runs {
+    Runs(const Trial& ours, const std::string& path, const DiffOptions& options)
+        : trial(ours), other(path), comparison(trial, other, options) {}
+
+    const Trial& trial;
+    Trial other;
+    Comparison comparison;
+    /// By worker. Readers take memory, so they are made late and dropped early.
+    std::map<std::string, std::unique_ptr<StepPairs>> unfinished;
+  };
+
   std::string other_path_;
   DiffOptions options_;
-  std::optional<Trial> other_;
-  std::string worker_;
-  std::unique_ptr<StepPairs> pairs_;
-  std::unique_ptr<Comparison> comparison_;
+  std::unique_ptr<Runs> runs_;
 };
 
 }  // namespace
@@ -72,7 +85,7 @@ RuleSpec similar_across_runs() {
            {"rtol", "", "allow this share of each of the other trial's elements"},
            {"atol", "", "allow this much besides; with neither, compare bits"},
            {"tensor_regex", "", "compare only the tensors whose names match"},
-           {"collection", "", "compare only the tensors of this collection"}},
+           {"collection_names", "", "compare only the tensors of these collections"}},
           create_rule<SimilarAcrossRuns>};
 }
 

@@ -40,19 +40,23 @@ function ruleOutcomes() {
 }
 
 function showDiagnosis() {
-  const [causes, consequences, rest] = [[], [], []];
-  const rulesShown = new Set();
+  const causes = [];
   for (const finding of data.findings.items) {
-    const repeats = rulesShown.has(finding.rule) || causes.length === mostFindingsUnfolded;
-    (finding.consequence ? consequences : repeats ? rest : causes).push(findingCard(finding));
-    if (!finding.consequence) rulesShown.add(finding.rule);
+    if (finding.consequence && causes.length > 0) causes.at(-1).effects.push(findingCard(finding));
+    else causes.push({ finding, effects: [] });
   }
-  causes[0]?.append(...folded(counted(consequences.length, "consequence"), consequences));
+  const [shown, rest] = [new Map(), []];
+  for (const { finding, effects } of causes) {
+    const card = findingCard(finding);
+    card.append(...folded(counted(effects.length, "consequence"), effects));
+    if (shown.has(finding.rule) || shown.size === mostFindingsUnfolded) rest.push(card);
+    else shown.set(finding.rule, card);
+  }
   document
     .getElementById("diagnosis")
     .append(
       ...verdict(),
-      ...causes,
+      ...shown.values(),
       ...folded(counted(rest.length, "more finding"), rest),
       ...omitted(data.findings, "findings"),
       ...ruleOutcomes(),
