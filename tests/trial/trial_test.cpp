@@ -28,6 +28,52 @@ TEST_F(TrialTest, StepsAreNumberedGloballyAndByMode) {
   EXPECT_THAT(Trial(dir, {1, 4}).steps(), ElementsAre(1, 2, 3));
 }
 
+TEST_F(TrialTest, AStepReaderGivesLargeFilesInOrderOfExecutionAndNamesADamagedOne) {
+  constexpr uint32_t tensors = 50;
+  constexpr int steps = 400;
+  // The order changes every ten steps.
+  const auto tensor_at = [](int64_t step, uint32_t order) -> uint32_t {
+    return (order + step / 10) % tensors;
+  };
+  {
+    Writer writer(dir, {.segment_records = 6000});
+    for (uint32_t tensor = 0; tensor < tensors; ++tensor)
+      writer.define(tensor, {std::to_string(tensor)});
+    for (int step = 0; step < steps; ++step) {
+      StepBatch batch{{.counters = {{step}}}};
+      for (uint32_t order = 0; order < tensors; ++order) {
+        batch.records.push_back(
+            {.tensor = tensor_at(step, order),
+             .order = order,
+             .stats = {.count = 1, .max = step * 100.0 + tensor_at(step, order)}});
+      }
+      writer.append(batch);
+    }
+    writer.flush();
+  }
+  int seen = 0;
+  const auto read = [&] {
+    seen = 0;
+    for (StepReader reader(Trial{dir}); reader.next(); ++seen) {
+      ASSERT_EQ(reader.records().size(), tensors);
+      for (uint32_t order = 0; order < tensors; ++order) {
+        ASSERT_EQ(reader.records()[order].tensor, tensor_at(seen, order));
+        ASSERT_EQ(reader.records()[order].stats.max, seen * 100 + tensor_at(seen, order));
+      }
+    }
+  };
+  read();
+  EXPECT_EQ(seen, steps);
+  EXPECT_THAT(Trial(dir).tensor("7").prev_steps(121, 4), ElementsAre(118, 119, 120, 121));
+
+  const fs::path second = attempt / "stats_000001.h5";
+  std::string content = content_of(second);
+  content[content.size() - 100] ^= 1;
+  std::ofstream(second) << content;
+  EXPECT_THAT(read, fails_with<DamagedTrial>(second.string()));
+  EXPECT_EQ(seen, 120);
+}
+
 TEST_F(TrialTest, EachMissingThingHasItsOwnError) {
   SimpleRun run(dir);
   run.step(0);

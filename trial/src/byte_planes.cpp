@@ -1,5 +1,5 @@
 // Vector code, compiled once for each instruction set. Elements wider than four bytes are taken
-// four bytes at a time, a vector's worth of elements after another.
+// a few bytes at a time, a vector's worth of elements after another.
 
 #include "byte_planes.hpp"
 
@@ -33,6 +33,22 @@ HWY_INLINE void split_four(const uint8_t* in, uint8_t* out, size_t count) {
 HWY_INLINE void join_four(const uint8_t* in, size_t count, uint8_t* out) {
   hn::StoreInterleaved4(hn::LoadU(d, in), hn::LoadU(d, in + count), hn::LoadU(d, in + 2 * count),
                         hn::LoadU(d, in + 3 * count), d, out);
+}
+
+/// Joins sixteen planes into as many bytes of a vector's worth of elements.
+HWY_INLINE void join_sixteen(const uint8_t* in, size_t count, size_t width, uint8_t* out) {
+  constexpr hn::Repartition<uint32_t, decltype(d)> words;
+  std::array<uint32_t, 4 * lanes> columns;
+  for (size_t k = 0; k < 4; ++k)
+    join_four(in + 4 * k * count, count, reinterpret_cast<uint8_t*>(&columns[k * lanes]));
+  std::array<uint32_t, 4 * lanes> rows;
+  for (size_t j = 0; j < lanes; j += lanes / 4) {
+    const uint32_t* column = &columns[j];
+    hn::StoreInterleaved4(hn::LoadU(words, column), hn::LoadU(words, column + lanes),
+                          hn::LoadU(words, column + 2 * lanes),
+                          hn::LoadU(words, column + 3 * lanes), words, &rows[4 * j]);
+  }
+  for (size_t j = 0; j < lanes; ++j) std::memcpy(out + j * width, &rows[4 * j], 16);
 }
 
 void split_here(const uint8_t* in, size_t count, size_t width, uint8_t* out) {
@@ -71,7 +87,10 @@ void join_here(const uint8_t* in, size_t count, size_t width, uint8_t* out) {
     } else if (width == 4) {
       join_four(in + i, count, out + 4 * i);
     } else {
-      for (size_t byte = 0; byte < width; byte += 4) {
+      size_t byte = 0;
+      for (; byte + 16 <= width; byte += 16)
+        join_sixteen(in + byte * count + i, count, width, out + i * width + byte);
+      for (; byte < width; byte += 4) {
         std::array<uint8_t, 4 * lanes> column;
         join_four(in + byte * count + i, count, column.data());
         for (size_t j = 0; j < lanes; ++j)

@@ -92,18 +92,21 @@ void Dataset::require_stored() const {
 }
 
 void Dataset::require_table() const {
+  if (shape().size() != 1) throw Error("a table has several dimensions");
   if (count() * width_ > table_bytes_always_allowed + file_bytes_ * most_table_compression)
     claims_too_much();
 }
 
-std::vector<std::byte> Dataset::encoded(int64_t chunk) const {
+void Dataset::append_encoded(int64_t chunk, std::vector<std::byte>& out) const {
   const Session session;
   const Shape coordinates = grid_.origin(chunk);
   const std::vector<hsize_t> origin(coordinates.begin(), coordinates.end());
   hsize_t stored = 0;
   check(H5Dget_chunk_storage_size(dataset_, origin.data(), &stored));
-  if (stored == 0 || stored > encoded_bound(most_chunk_bytes)) throw Error("a chunk is missing");
-  std::vector<std::byte> bytes(stored);
+  if (stored == 0) throw Error("a chunk is missing");
+  if (stored > file_bytes_ - out.size()) claims_too_much();
+  out.resize(out.size() + stored);
+  const std::span<std::byte> bytes = std::span(out).last(stored);
   uint32_t skipped_filters = 0;
 #if H5_VERS_MAJOR >= 2
   size_t room = bytes.size();
@@ -113,7 +116,18 @@ std::vector<std::byte> Dataset::encoded(int64_t chunk) const {
   check(H5Dread_chunk(dataset_, H5P_DEFAULT, origin.data(), &skipped_filters, bytes.data()));
 #endif
   if (skipped_filters != 0) throw Error("a chunk is not shuffled and compressed");
-  return bytes;
+}
+
+void Dataset::read_encoded(EncodedRows& out) const {
+  out.rows = count();
+  out.chunk_rows = grid_.chunk_elements();
+  out.bytes.clear();
+  out.bytes.reserve(file_bytes_);
+  out.starts = {0};
+  for (int64_t chunk = 0; chunk < grid_.chunks(); ++chunk) {
+    append_encoded(chunk, out.bytes);
+    out.starts.push_back(out.bytes.size());
+  }
 }
 
 void Dataset::read(int64_t first, std::span<std::byte> out) const {
@@ -123,15 +137,18 @@ void Dataset::read(int64_t first, std::span<std::byte> out) const {
   int64_t chunk = *std::ranges::partition_point(
       chunks, [&](int64_t index) { return grid_.first(index + 1) <= first; });
   const size_t chunk_bytes = grid_.chunk_elements() * width_;
-  std::vector<std::byte> partial;
+  std::vector<std::byte> encoded;
+  thread_local std::vector<std::byte> partial;
   for (; !out.empty(); ++chunk) {
+    encoded.clear();
+    append_encoded(chunk, encoded);
     const int64_t skip = std::max<int64_t>(first - grid_.first(chunk), 0);
     const size_t size = std::min(out.size(), (grid_.count(chunk) - skip) * width_);
     if (size == chunk_bytes) {
-      decode_chunk(encoded(chunk), width_, out.first(size));
+      decode_chunk(encoded, width_, out.first(size));
     } else {
       partial.resize(chunk_bytes);
-      decode_chunk(encoded(chunk), width_, partial);
+      decode_chunk(encoded, width_, partial);
       std::memcpy(out.data(), &partial[skip * width_], size);
     }
     out = out.subspan(size);

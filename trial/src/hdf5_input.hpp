@@ -10,6 +10,20 @@
 
 namespace tensortap::hdf5 {
 
+/// The chunks of a one-dimensional dataset, as they are stored.
+struct EncodedRows {
+  size_t rows = 0;
+  size_t chunk_rows = 0;
+  std::vector<std::byte> bytes;
+  /// Where each chunk begins in `bytes`, and then the end.
+  std::vector<size_t> starts{0};
+
+  size_t chunks() const { return starts.size() - 1; }
+  std::span<const std::byte> chunk(size_t number) const {
+    return std::span(bytes).subspan(starts[number], starts[number + 1] - starts[number]);
+  }
+};
+
 /// A dataset as `Output` writes them. Chunks are decoded here, so no filter is ever loaded.
 class Dataset {
  public:
@@ -23,13 +37,15 @@ class Dataset {
   void require_stored() const;
   /// Fills `out` with the elements from the `first` in row-major order.
   void read(int64_t first, std::span<std::byte> out) const;
+  /// For a table: replaces what `out` holds, and keeps its memory.
+  void read_encoded(EncodedRows& out) const;
 
  protected:
   /// Throws Error if it is far larger than any table in a file of this size.
   void require_table() const;
 
  private:
-  std::vector<std::byte> encoded(int64_t chunk) const;
+  void append_encoded(int64_t chunk, std::vector<std::byte>& out) const;
 
   Id dataset_;
   size_t width_;

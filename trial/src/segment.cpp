@@ -137,12 +137,20 @@ void Segment::check_sealed(std::span<const Record> records, int64_t first) const
   }
 }
 
+hdf5::Table<Record> Segment::record_table() const {
+  hdf5::Table<Record> table(files_->open(stats_path_), "records");
+  if (table.count() != index_.back()) throw Error("its index is malformed");
+  return table;
+}
+
+void Segment::read_encoded(hdf5::EncodedRows& out) const {
+  reading(stats_path_, [&] { record_table().read_encoded(out); });
+}
+
 std::vector<Record> Segment::read_sealed(int64_t first, int64_t end) const {
   std::vector<Record> records;
   reading(stats_path_, [&] {
-    const hdf5::Table<Record> table(files_->open(stats_path_), "records");
-    if (table.count() != index_.back()) throw Error("its index is malformed");
-    records = table.rows(first, end);
+    records = record_table().rows(first, end);
     check_sealed(records, first);
   });
   return records;

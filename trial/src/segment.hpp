@@ -46,6 +46,10 @@ class Segment {
   std::span<const Record> records(uint32_t tensor);
   /// At least the records of the steps from `row` on, by tensor, step and part.
   std::vector<Record> records_from(size_t row) const;
+  /// Reads a stats file's records without decoding them.
+  void read_encoded(hdf5::EncodedRows& out) const;
+  /// Checks a stats file's records, which begin at its row `first`. Any thread may call it.
+  void check_sealed(std::span<const Record> records, int64_t first) const;
   /// How many records `forget` would free.
   size_t remembered() const { return remembered_; }
   void forget();
@@ -57,8 +61,7 @@ class Segment {
   /// Checks what a frame has added to the tables, and files its records.
   void take_frame(Catalog& catalog, size_t old_steps);
   std::vector<Record> read_sealed(int64_t first, int64_t end) const;
-  /// Checks a stats file's records, which begin at its row `first`.
-  void check_sealed(std::span<const Record> records, int64_t first) const;
+  hdf5::Table<Record> record_table() const;
 
   std::filesystem::path journal_path_;
   std::filesystem::path stats_path_;

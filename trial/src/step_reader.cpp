@@ -1,8 +1,18 @@
 #include <tensortap/trial.hpp>
 
+#include "record_loader.hpp"
 #include "trial_data.hpp"
 
 namespace tensortap {
+namespace {
+
+void prefetch(const Record& record) {
+  constexpr size_t cache_line = 64;
+  const auto bytes = std::as_bytes(std::span(&record, 1));
+  for (size_t at = 0; at < bytes.size(); at += cache_line) __builtin_prefetch(&bytes[at]);
+}
+
+}  // namespace
 
 struct StepReader::State {
   /// Takes in the rest of the first stretch that has steps after the last one read.
@@ -13,19 +23,41 @@ struct StepReader::State {
       return each.steps().back().global_step();
     });
     if (found == stretches.end()) return false;
+    const size_t first_row = found->begin + (std::ranges::upper_bound(found->steps(), last_step, {},
+                                                                      &Step::global_step) -
+                                             found->steps().begin());
+    split_by_tensor(records_of(*found->segment, first_row));
     stretch = *found;
-    row = stretch.begin +
-          (std::ranges::upper_bound(stretch.steps(), last_step, {}, &Step::global_step) -
-           stretch.steps().begin());
-    loaded = stretch.segment->records_from(row);
+    row = first_row;
+    if (const auto next = std::next(found); next != stretches.end() && next->segment->sealed())
+      ahead->start(*next->segment);
+    return true;
+  }
+
+  std::span<const Record> records_of(const Segment& segment, size_t first_row) {
+    std::swap(current, ahead);
+    if (!segment.sealed()) {
+      let_go();
+      return from_journal = segment.records_from(first_row);
+    }
+    current->start(segment);
+    return current->finish();
+  }
+
+  void let_go() {
+    current = std::make_unique<RecordLoader>();
+    ahead = std::make_unique<RecordLoader>();
+    from_journal = std::vector<Record>();
+  }
+
+  void split_by_tensor(std::span<const Record> all) {
     runs.clear();
-    for (auto first = loaded.begin(); first != loaded.end();) {
+    for (auto first = all.begin(); first != all.end();) {
       const auto end =
-          std::ranges::upper_bound(first, loaded.end(), first->tensor, {}, &Record::tensor);
+          std::ranges::upper_bound(first, all.end(), first->tensor, {}, &Record::tensor);
       runs.emplace_back(first, end);
       first = end;
     }
-    return true;
   }
 
   void gather() {
@@ -35,11 +67,17 @@ struct StepReader::State {
       size_t parts = 0;
       while (parts < run.size() && run[parts].step == row) ++parts;
       if (parts == 0 || run.front().is(Record::reported)) continue;
-      records.push_back(merge_parts(run.first(parts)));
-      records.back().tensor = stretch.attempt->shared_numbers[run.front().tensor];
+      // There are too many runs for the processor to follow by itself.
+      if (parts + 1 < run.size()) prefetch(run[parts + 1]);
+      Record& record = records.emplace_back(run.front());
+      if (parts > 1) record = merge_parts(run.first(parts));
+      record.tensor = stretch.attempt->shared_numbers[record.tensor];
     }
-    if (!std::ranges::is_sorted(records, {}, &Record::order))
-      std::ranges::sort(records, {}, &Record::order);
+    if (std::ranges::is_sorted(records, {}, &Record::order)) return;
+    std::ranges::sort(records, {}, &Record::order);
+    // The next step most likely has the same order.
+    std::ranges::stable_sort(runs, {},
+                             [](auto run) { return run.empty() ? 0 : run.front().order; });
   }
 
   std::shared_ptr<TrialData> data;
@@ -47,7 +85,9 @@ struct StepReader::State {
   Stretch stretch{};
   size_t row = 0;
   int64_t last_step = -1;
-  std::vector<Record> loaded{};
+  std::unique_ptr<RecordLoader> current = std::make_unique<RecordLoader>();
+  std::unique_ptr<RecordLoader> ahead = std::make_unique<RecordLoader>();
+  std::vector<Record> from_journal{};
   /// What is left of each tensor's loaded records.
   std::vector<std::span<const Record>> runs{};
   Step step{};
@@ -64,7 +104,7 @@ StepReader& StepReader::operator=(StepReader&&) noexcept = default;
 bool StepReader::next() {
   State& state = *state_;
   if (++state.row >= state.stretch.end && !state.load()) {
-    state.loaded = std::vector<Record>();
+    state.let_go();
     return false;
   }
   state.step = state.stretch.segment->steps()[state.row];

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <ranges>
+
 #include <tensortap/trial.hpp>
 
 #include "pieces.hpp"
@@ -20,29 +22,64 @@ double statistic_of(const Sample& sample, Statistic statistic, const std::string
   return sample.stats.get(statistic);
 }
 
+/// The last `most` steps that have the tensor, up to and including `last`.
+std::vector<int64_t> steps_of(const TrialData& data, uint32_t tensor, Mode mode,
+                              bool incomplete_too, int64_t last, size_t most) {
+  std::vector<int64_t> steps;
+  for (WorkerLog* worker : data.select_intact()) {
+    std::vector<int64_t> own;
+    for (const Stretch& stretch : worker->stretches() | std::views::reverse) {
+      if (own.size() >= most) break;
+      if (stretch.steps().front().counters[mode] > last) continue;
+      for (const Record& record : worker->records(stretch, tensor) | std::views::reverse) {
+        const Step& step = stretch.segment->steps()[record.step];
+        const int64_t number = step.counters[mode];
+        if (number <= last && step.in(mode) && (own.empty() || own.back() != number) &&
+            (incomplete_too || data.complete(*worker, step))) {
+          own.push_back(number);
+        }
+      }
+    }
+    std::ranges::reverse(own);
+    add_steps(steps, own);
+  }
+  steps.erase(steps.begin(), steps.end() - static_cast<ptrdiff_t>(std::min(most, steps.size())));
+  return steps;
+}
+
+/// Calls `visit` with each Sample of the first selected worker that has any.
+void for_each_sample(TrialData& data, uint32_t tensor, Mode mode, const std::string& worker,
+                     const auto& visit) {
+  bool found = false;
+  for (WorkerLog* log : data.select(worker)) {
+    log->require_intact();
+    for (const Stretch& stretch : log->stretches()) {
+      // A copy, since putting shards together reads records too.
+      const std::span<const Record> shared = log->records(stretch, tensor);
+      const std::vector<Record> records(shared.begin(), shared.end());
+      for_each_parts(records, [&](std::span<const Record> parts) {
+        const Step& step = stretch.segment->steps()[parts[0].step];
+        const bool merges = worker.empty() && parts[0].is(Record::sharded);
+        if (!step.in(mode) || (merges && !data.passed_by_all(*log, step))) return;
+        found = true;
+        visit(merges ? Pieces(data, tensor, step.counters[mode], mode, worker).sample()
+                     : sample_of(*stretch.segment, parts));
+      });
+    }
+    if (found) return;
+  }
+}
+
 }  // namespace
 
 const TensorInfo& Tensor::info() const { return data_->tensors.infos[number_]; }
 
 std::vector<int64_t> Tensor::steps(Mode mode, bool show_incomplete_steps) const {
-  std::vector<int64_t> steps;
-  for (WorkerLog* worker : data_->select_intact()) {
-    for (const Stretch& stretch : worker->stretches()) {
-      for (const Record& record : worker->records(stretch, number_)) {
-        const Step& step = stretch.segment->steps()[record.step];
-        if (step.in(mode) && (show_incomplete_steps || data_->complete(*worker, step)))
-          steps.push_back(step.counters[mode]);
-      }
-    }
-  }
-  return in_order(std::move(steps));
+  return steps_of(*data_, number_, mode, show_incomplete_steps, INT64_MAX, SIZE_MAX);
 }
 
 std::vector<int64_t> Tensor::prev_steps(int64_t step, std::optional<size_t> n, Mode mode) const {
-  std::vector<int64_t> all = steps(mode);
-  all.erase(std::ranges::upper_bound(all, step), all.end());
-  const auto last = std::span(all).last(std::min(n.value_or(all.size()), all.size()));
-  return {last.begin(), last.end()};
+  return steps_of(*data_, number_, mode, false, step, n.value_or(SIZE_MAX));
 }
 
 std::vector<std::string> Tensor::workers(int64_t step, Mode mode) const {
@@ -110,30 +147,17 @@ std::vector<double> Tensor::timestamps(int64_t step, Mode mode, const std::strin
 
 std::vector<Sample> Tensor::samples(Mode mode, const std::string& worker) const {
   std::vector<Sample> samples;
-  std::vector<size_t> shards;
-  for (WorkerLog* log : data_->select(worker)) {
-    log->require_intact();
-    for (const Stretch& stretch : log->stretches()) {
-      for_each_parts(log->records(stretch, number_), [&](std::span<const Record> parts) {
-        const Step& step = stretch.segment->steps()[parts[0].step];
-        const bool merges = worker.empty() && parts[0].is(Record::sharded);
-        if (!step.in(mode) || (merges && !data_->passed_by_all(*log, step))) return;
-        if (merges) shards.push_back(samples.size());
-        samples.push_back(sample_of(*stretch.segment, parts));
-      });
-    }
-    if (!samples.empty()) break;
-  }
-  for (const size_t row : shards) samples[row] = sample(samples[row].step.counters[mode], mode);
+  for_each_sample(*data_, number_, mode, worker,
+                  [&](Sample sample) { samples.push_back(std::move(sample)); });
   return samples;
 }
 
 Series Tensor::series(Statistic statistic, Mode mode, const std::string& worker) const {
   Series series;
-  for (const Sample& sample : samples(mode, worker)) {
+  for_each_sample(*data_, number_, mode, worker, [&](const Sample& sample) {
     series.steps.push_back(sample.step.counters[mode]);
     series.values.push_back(statistic_of(sample, statistic, info().name));
-  }
+  });
   return series;
 }
 

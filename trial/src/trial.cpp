@@ -114,14 +114,16 @@ Tensor Trial::tensor(std::string_view name) const {
 std::vector<int64_t> Trial::steps(Mode mode, bool show_incomplete_steps) const {
   std::vector<int64_t> steps;
   for (const WorkerLog* worker : data_->select_intact()) {
+    std::vector<int64_t> own;
     for (const Stretch& stretch : worker->stretches()) {
       for (const Step& step : stretch.steps()) {
         if (step.in(mode) && (show_incomplete_steps || data_->complete(*worker, step)))
-          steps.push_back(step.counters[mode]);
+          own.push_back(step.counters[mode]);
       }
     }
+    add_steps(steps, own);
   }
-  return in_order(std::move(steps));
+  return steps;
 }
 
 std::vector<Mode> Trial::modes() const {

@@ -134,10 +134,9 @@ std::string describe_step(int64_t step, Mode mode) {
                               : fmt::format("{} step {}", to_string(mode), step);
 }
 
-std::vector<int64_t> in_order(std::vector<int64_t> steps) {
-  std::ranges::sort(steps);
-  steps.erase(std::ranges::unique(steps).begin(), steps.end());
-  return steps;
+void add_steps(std::vector<int64_t>& steps, const std::vector<int64_t>& more) {
+  if (steps == more) return;
+  std::ranges::set_union(std::exchange(steps, {}), more, std::back_inserter(steps));
 }
 
 }  // namespace tensortap

@@ -56,7 +56,7 @@ class TrialData {
 /// "TRAIN step 3", or "step 3" for a global number.
 std::string describe_step(int64_t step, Mode mode);
 
-/// Sorts `steps` and drops repeats.
-std::vector<int64_t> in_order(std::vector<int64_t> steps);
+/// Adds to `steps` those of `more` that it lacks. Both are in order.
+void add_steps(std::vector<int64_t>& steps, const std::vector<int64_t>& more);
 
 }  // namespace tensortap

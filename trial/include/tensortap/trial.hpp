@@ -158,7 +158,8 @@ class Trial {
   std::shared_ptr<TrialData> data_;
 };
 
-/// Goes through one worker's steps in order, holding one file's worth in memory at a time.
+/// Goes through one worker's steps in order. It holds one file's worth in memory, and decodes the
+/// next on a thread of its own.
 class StepReader {
  public:
   /// An empty `worker` means the first. Throws InvalidWorker.
