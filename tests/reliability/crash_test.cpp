@@ -71,6 +71,9 @@ class Kills : public TrialTest {
 
   /// Makes records quickly enough for a seal within two seconds.
   [[noreturn]] void run_until_killed(int round, int64_t first) {
+    // The promise is for a disk that keeps up, whatever else this machine is writing.
+    const DiskCalls steady(
+        [](const DiskCall& call) { return call.kind == DiskCall::Kind::sync ? usleep(5000) : 0; });
     Hook hook(dir, {.resume = true});
     hook.set_step(first);
     const Array small = floats({1, 2});
