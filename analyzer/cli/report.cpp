@@ -8,7 +8,8 @@ namespace tensortap::cli {
 int report(const Options& options) {
   const Trial trial(options.directory);
   ProgressBar bar;
-  write_report(trial, analyze(trial), options.output, [&](double done) { bar.show(done); });
+  const Analysis analysis = analyze(trial, {}, [&](double done) { bar.show(done / 2); });
+  write_report(trial, analysis, options.output, [&](double done) { bar.show((1 + done) / 2); });
   return nothing_wrong;
 }
 

@@ -189,5 +189,23 @@ TEST_F(Diffs, TheRuleFiresWhereDiffDoes) {
   EXPECT_EQ(run("").rules.at(0).status, not_evaluated);
 }
 
+TEST_F(Diffs, TheRuleKeepsUpWithALiveRunAndNamesTheWorker) {
+  write(drifting(20), drifting(20));
+  write(nullptr, drifting(20, 12), "worker_1");
+  SyntheticWorker live(dir, {.worker = "worker_1", .segment_records = 14});
+  Trial trial(dir);
+  int rounds = 0;
+  const auto write_more = [&] {
+    if (++rounds <= 4) drifting(4)(live);
+    if (rounds == 4) live.close();
+  };
+  const Analysis analysis =
+      follow(trial, {RuleChoice::parse("similar_across_runs:other_trial=" + other.string())},
+             {.waiting = write_more});
+  ASSERT_EQ(analysis.findings.size(), 1);
+  EXPECT_EQ(describe_place(analysis.findings[0].step, analysis.findings[0].worker),
+            "TRAIN step 12 on worker_1");
+}
+
 }  // namespace
 }  // namespace tensortap

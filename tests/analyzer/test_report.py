@@ -128,9 +128,16 @@ def test_names_stay_text(save, out, odd_names, page, ask):
     assert re.fullmatch("é+…é+", names[-1])
 
 
-def test_the_example_shows_its_dead_layer(run, out, page, ask):
+def test_the_example_shows_its_dead_layer_and_folds_consequences(run, analyze, out, page, ask):
     run(sys.executable, EXAMPLE, "--out-dir", out, "--report", page)
-    assert "relu2_output_0: 100%" in ask('hover("Dead", 0.99, 0.99)')
+    dead, folded = ask("""[
+      hover("Dead", 0.99, 0.99),
+      texts(".finding > details > .finding > p:first-of-type"),
+    ]""")
+    assert "relu2_output_0: 100%" in dead
+    findings = analyze(out, expect=1)["findings"]
+    assert folded
+    assert sorted(folded) == sorted(each["message"] for each in findings if each["consequence"])
 
 
 def test_a_report_never_replaces_a_directory(run, save, out):

@@ -15,8 +15,7 @@ DiffOptions options_of(const RuleParameters& parameters) {
   DiffOptions options{Tolerance::of(number("rtol"), number("atol")), /*common=*/true};
   if (!parameters.text("tensor_regex").empty())
     options.scope.regex.emplace_back(parameters.text("tensor_regex"));
-  if (!parameters.text("collection_names").empty())
-    options.scope.collections = {parameters.text("collection_names")};
+  options.scope.collections = parameters.list("collection_names");
   return options;
 }
 
@@ -75,18 +74,21 @@ class SimilarAcrossRuns : public Rule {
 }  // namespace
 
 RuleSpec similar_across_runs() {
-  return {"similar_across_runs",
-          Severity::warning,
-          "A tensor differs from the same one, at the same step, in another trial.",
-          "trial-analyze diff shows how the difference grows. If it starts at the first step, "
-          "compare the seeds and the order of the data. If it starts tiny, look for an operator "
-          "that is not deterministic.",
-          {{"other_trial", "", "the directory of the trial to compare with"},
-           {"rtol", "", "allow this share of each of the other trial's elements"},
-           {"atol", "", "allow this much besides; with neither, compare bits"},
-           {"tensor_regex", "", "compare only the tensors whose names match"},
-           {"collection_names", "", "compare only the tensors of these collections"}},
-          create_rule<SimilarAcrossRuns>};
+  RuleSpec spec{
+      "similar_across_runs",
+      Severity::warning,
+      "A tensor differs from the same one, at the same step, in another trial.",
+      "trial-analyze diff shows how the difference grows. If it starts at the first step, "
+      "compare the seeds and the order of the data. If it starts tiny, look for an operator "
+      "that is not deterministic.",
+      {{"other_trial", "", "the directory of the trial to compare with"},
+       {"rtol", "", "allow this share of each of the other trial's elements"},
+       {"atol", "", "allow this much besides; with neither, compare bits"},
+       {"tensor_regex", "", "compare only the tensors whose names match"},
+       {"collection_names", "", "compare only the tensors of these collections"}},
+      create_rule<SimilarAcrossRuns>};
+  spec.across_workers = true;
+  return spec;
 }
 
 }  // namespace tensortap

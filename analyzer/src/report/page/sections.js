@@ -42,13 +42,15 @@ function ruleOutcomes() {
 function showDiagnosis() {
   const causes = [];
   for (const finding of data.findings.items) {
-    if (finding.consequence && causes.length > 0) causes.at(-1).effects.push(findingCard(finding));
+    if (finding.consequence && causes.length > 0) causes.at(-1).effects.push(finding);
     else causes.push({ finding, effects: [] });
   }
   const [shown, rest] = [new Map(), []];
   for (const { finding, effects } of causes) {
     const card = findingCard(finding);
-    card.append(...folded(counted(effects.length, "consequence"), effects));
+    const rules = [...new Set(effects.map((effect) => effect.rule))].join(", ");
+    const title = `It explains ${counted(effects.length, "more finding")}: ${rules}`;
+    card.append(...folded(title, effects.map(findingCard)));
     if (shown.has(finding.rule) || shown.size === mostFindingsUnfolded) rest.push(card);
     else shown.set(finding.rule, card);
   }
