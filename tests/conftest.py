@@ -27,6 +27,20 @@ def analyze():
     )
 
 
+@pytest.fixture(scope="session")
+def assert_clean(analyze):
+    """No rule warns, and those that any training run can inform have passed."""
+
+    def check(trial):
+        passed = {rule["name"] for rule in analyze(trial)["rules"] if rule["status"] == "passed"}
+        assert passed >= {
+            *("exploding_tensor", "vanishing_gradient", "loss_not_decreasing", "all_zero"),
+            *("unchanged_tensor", "spike", "divergence", "weight_update_ratio"),
+        }
+
+    return check
+
+
 @pytest.fixture
 def out(tmp_path):
     """A trial directory that does not exist yet."""

@@ -55,8 +55,10 @@ Analysis follow(Trial& trial, const std::vector<RuleChoice>& rules, const Follow
     if (options.waiting) options.waiting();
     std::this_thread::sleep_for(poll_interval);
   }
-  // From the start again, since a step can gain records after it was first read.
-  return analyze(trial, rules);
+  // A step can gain records after it was first read, so the verdict is on a second reading.
+  runner.start_over();
+  runner.catch_up();
+  return runner.analysis();
 }
 
 }  // namespace tensortap

@@ -53,6 +53,15 @@ void RuleRunner::add_worker(const std::string& name) {
   }
 }
 
+void RuleRunner::start_over() {
+  for (const Worker& old : std::exchange(workers_, {})) {
+    add_worker(old.name);
+    for (size_t choice = 0; choice < choices_.size(); ++choice) {
+      if (choices_[choice].spec.live) workers_.back().rules[choice] = old.rules[choice];
+    }
+  }
+}
+
 void RuleRunner::catch_up(const std::function<void(double)>& progress) {
   for (const RuleChoice& choice : choices_) check_collections(trial_, choice);
   for (const std::string& name : trial_.workers()) {

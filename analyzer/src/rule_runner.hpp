@@ -16,6 +16,8 @@ class RuleRunner {
 
   /// Shows the rules every step that they have not seen.
   void catch_up(const std::function<void(double)>& progress = {});
+  /// Has every step shown again, to new rules. Those that only a live run can inform are kept.
+  void start_over();
   /// What they make of the steps so far.
   Analysis analysis() const;
 

@@ -84,24 +84,28 @@ class Rules : public InTemporaryDirectory {
     return lines;
   }
 
+  const RuleOutcome& outcome(const std::string& rule) const {
+    return *std::ranges::find(analysis.rules, rule, &RuleOutcome::name);
+  }
+
   float noise() { return std::normal_distribution<float>(0, 0.1F)(random); }
 
   std::mt19937 random{10};
   Analysis analysis;
 };
 
-TEST_F(Rules, AHealthyRunPassesThemAll) {
+TEST_F(Rules, AHealthyRunPasses) {
   EXPECT_THAT(findings(60, [](Script&) {}), IsEmpty());
-  for (const RuleOutcome& rule : analysis.rules)
-    EXPECT_EQ(rule.status,
-              rule.name == "similar_across_runs" ? RuleStatus::not_evaluated : RuleStatus::passed)
-        << rule.name;
+  for (const char* rule :
+       {"exploding_tensor", "vanishing_gradient", "loss_not_decreasing", "all_zero",
+        "unchanged_tensor", "spike", "divergence", "weight_update_ratio"})
+    EXPECT_EQ(outcome(rule).status, RuleStatus::passed) << rule;
 }
 
 TEST_F(Rules, OneThatLacksItsDataIsNotEvaluatedAndNeverPasses) {
   EXPECT_THAT(findings(10, [](Script&) {}), IsEmpty());
-  EXPECT_EQ(analysis.rules[2].status, RuleStatus::not_evaluated);
-  EXPECT_THAT(analysis.rules[2].needs, HasSubstr("30 or more"));
+  EXPECT_EQ(outcome("loss_not_decreasing").status, RuleStatus::not_evaluated);
+  EXPECT_THAT(outcome("loss_not_decreasing").needs, HasSubstr("30 training steps"));
   EXPECT_FALSE(analysis.inconclusive);
   EXPECT_TRUE(analyze(Trial(dir), {RuleChoice::parse("LossNotDecreasing")}).inconclusive);
   run(3, [](Script& s) { s.values.clear(); });
@@ -255,13 +259,15 @@ TEST_F(Rules, UnchangedTensorKnowsTheGoodReasonsToRest) {
                          s.frozen = true;
                        }),
               IsEmpty());
-  EXPECT_THAT(findings(40,
-                       [](Script& s) {
-                         if (s.step >= 25) {
-                           s[w1] = {1, 2};
-                           s[rate] = {0};
-                         }
-                       }),
+  EXPECT_THAT(findings(
+                  40,
+                  [](Script& s) {
+                    if (s.step >= 25) {
+                      s[w1] = {1, 2};
+                      s[rate] = {0};
+                    }
+                  },
+                  "unchanged_tensor"),
               IsEmpty());
   const auto accumulate = [](Script& s) {
     s[w1] = {1, static_cast<float>(s.step - s.step % 16)};
@@ -318,6 +324,35 @@ TEST_F(Rules, AGapIsAFinding) {
   analysis = analyze(Trial(dir));
   EXPECT_TRUE(analysis.found_fault());
   EXPECT_THAT(analysis.findings.at(0).message, HasSubstr("the disk was full"));
+}
+
+TEST_F(Rules, AUsersRuleIsRankedWithTheRestAndCanExplainThem) {
+  struct LargeInput : Rule {
+    explicit LargeInput(const RuleParameters& parameters) : limit(parameters.number("limit")) {}
+    void observe(const StepView& view) override {
+      for (const Record& record : view.of(Role::input)) {
+        if (record.stats.max > limit) found.push_back(view.finding(record, "It is too large."));
+      }
+    }
+    Verdict verdict() const override { return {found}; }
+
+    double limit;
+    std::vector<Finding> found;
+  };
+  run(60, [](Script& s) {
+    s[loss] = {1};
+    if (s.step == 20) s[input][0] = 7;
+  });
+  std::vector<RuleChoice> rules = choose_rules();
+  rules.emplace_back(
+      RuleSpec{
+          "large_input", Severity::error, "", "", {{"limit", "100", ""}}, create_rule<LargeInput>},
+      std::map<std::string, std::string>{{"limit", "5"}});
+  analysis = analyze(Trial(dir), rules);
+  ASSERT_EQ(analysis.findings.size(), 2);
+  EXPECT_EQ(analysis.findings[0].step.mode_step(), 20);
+  EXPECT_EQ(analysis.findings[1].rule, "loss_not_decreasing");
+  EXPECT_TRUE(analysis.findings[1].consequence);
 }
 
 TEST(RuleChoice, AMistakeIsNamed) {

@@ -107,7 +107,9 @@ def test_values_are_the_batchs_own_and_training_is_unchanged(out, scaled):
     )
 
 
-def test_health_with_validation_a_frozen_layer_and_a_checkpoint_is_clean(out, analyze, tmp_path):
+def test_health_with_validation_a_frozen_layer_and_a_checkpoint_is_clean(
+    out, assert_clean, tmp_path
+):
     model = keras.Sequential(
         [keras.Input((6, 6)), keras.layers.BatchNormalization(name="norm"), make_model()]
     )
@@ -129,7 +131,7 @@ def test_health_with_validation_a_frozen_layer_and_a_checkpoint_is_clean(out, an
         "norm/weights/moving_mean",
         "norm/weights/moving_variance",
     ]
-    assert [rule["status"] for rule in analyze(out)["rules"]] == ["passed"] * 5
+    assert_clean(out)
     assert torch.is_tensor(keras.saving.load_model(tmp_path / "model.keras")(IMAGES))
 
 

@@ -122,7 +122,9 @@ def test_layers_are_listened_to_only_while_something_needs_them(attach, net, x):
     assert listened == [True, False, False, True]
 
 
-def test_the_default_is_health_and_a_healthy_run_is_clean(read, analyze, net, optimizer, x, out):
+def test_the_default_is_health_and_a_healthy_run_is_clean(
+    read, assert_clean, net, optimizer, x, out
+):
     with tt.Hook(out) as hook:
         hook.register_module(net)
         assert hook.wrap_optimizer(optimizer) is optimizer
@@ -143,4 +145,4 @@ def test_the_default_is_health_and_a_healthy_run_is_clean(read, analyze, net, op
     ]
     steps, norms = trial.tensor("gradient/Net_fc1.weight").series("l2")
     assert (steps[-1], norms[-1]) == (40, pytest.approx(net.fc1.weight.grad.norm().item()))
-    assert [rule["status"] for rule in analyze(out)["rules"]] == ["passed"] * 5
+    assert_clean(out)

@@ -48,7 +48,7 @@ def test_training_from_scratch_is_clean(task, optimizer, seed, out, diagnose):
     torch.manual_seed(seed)
     make, data, loss_of = TASKS[task]
     model = make()
-    epochs = 2 + 4 * seed if SOAK else 3
+    epochs = 4 + 4 * seed if SOAK else 3
     train(out, model, OPTIMIZERS[optimizer](model.parameters()), data, loss_of, epochs, 40)
     assert diagnose() == []
 

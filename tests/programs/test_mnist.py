@@ -44,12 +44,12 @@ def tensors(run, analyze, idx, tmp_path):
     return listing
 
 
-def test_it_reaches_ninety_percent_and_comes_out_clean(healthy, analyze):
+def test_it_reaches_ninety_percent_and_comes_out_clean(healthy, analyze, assert_clean):
     trial, output = healthy
     assert float(re.search(r"1000 held-out digits: ([\d.]+)%", output)[1]) >= 90
     result = analyze(trial)
     assert result["findings"] == []
-    assert [rule["status"] for rule in result["rules"]] == ["passed"] * 5
+    assert_clean(trial)
 
 
 def test_ls_and_show_report_what_health_saved(healthy, run, analyze):

@@ -37,8 +37,16 @@ EXAMPLES = Path(__file__).parents[2] / "examples/python"
         ),
     ],
 )
-def test_it_saves_every_step_and_comes_out_clean(run, analyze, out, script, flags, steps, gradient):
+def test_it_saves_every_step_and_comes_out_clean(
+    run, analyze, out, script, flags, steps, gradient, assert_clean
+):
     run(sys.executable, EXAMPLES / script, "--out-dir", out, *flags, cwd=out.parent)
     assert analyze("ls", out)["steps"] == steps
-    assert [rule["status"] for rule in analyze(out)["rules"]] == ["passed"] * 5
+    assert_clean(out)
     assert len(tensortap.create_trial(out).tensor(gradient).steps()) == steps["TRAIN"]
+
+
+def test_the_flight_recorder_replays_the_step_that_the_analyzer_names(out, run, analyze):
+    said = run(sys.executable, EXAMPLES / "replay.py", "--out-dir", out).stdout
+    assert said.startswith(f"Step {analyze(out, expect=1)['findings'][0]['step']} fails again")
+    assert float(said.split()[-1].rstrip(".")) <= -3

@@ -73,7 +73,7 @@ def test_mirrored_replicas_stay_identical_and_match_one_on_the_whole_batch(run, 
 
 
 @pytest.mark.parametrize(("flags", "workers"), [([], 2), (["--include-workers", "one"], 1)])
-def test_mirrored_trains_evaluates_and_predicts(run, analyze, out, flags, workers):
+def test_mirrored_trains_evaluates_and_predicts(run, assert_clean, out, flags, workers):
     start = time.time()
     run("mirrored", "--out-dir", out, "--replicas", 2, "--steps", 40, *flags)
     trial = tt.create_trial(out)
@@ -82,7 +82,7 @@ def test_mirrored_trains_evaluates_and_predicts(run, analyze, out, flags, worker
     accuracy = trial.tensor("scalar/accuracy")
     assert accuracy.value(7, EVAL)[0] > 0.8
     assert start < accuracy.timestamps(7, EVAL)[0] < time.time()
-    assert [rule["status"] for rule in analyze(out)["rules"]] == ["passed"] * 5
+    assert_clean(out)
 
 
 def test_ddp_ranks_agree_until_one_drifts(torchrun, out):

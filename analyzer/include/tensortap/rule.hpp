@@ -66,6 +66,8 @@ struct RuleSpec {
   /// One instance is given the steps of every worker, each worker's in order, and names the worker
   /// in its findings.
   bool across_workers = false;
+  /// It judges what it sees while the run goes on, which the trial does not show afterwards.
+  bool live = false;
 };
 
 /// For `RuleSpec::create`, with a rule that is constructed from its parameters.

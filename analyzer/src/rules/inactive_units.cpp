@@ -2,16 +2,24 @@
 
 #include <fmt/format.h>
 
+#include <cmath>
+
 #include "builtin.hpp"
 #include "streaks.hpp"
 
 namespace tensortap {
 namespace {
 
-/// Healthy runs can lose most of a layer's units as they learn, and deep ReLU networks start with
-/// half of theirs dead. So a finding is a note unless it passes one of these shares.
-constexpr double grave_from_the_start = 0.7;
-constexpr double grave_later = 0.9;
+/// Healthy runs can lose most of a layer's units as they learn, so a finding is a note unless this
+/// share is hardly ever active, or the layer has been bad from the start.
+constexpr double grave_share = 0.9;
+
+/// A layer that hardly depends on the input yet has each ReLU dead by the toss of a coin, so a
+/// narrow one must be further above a half.
+double grave_from_the_start(const Shape& shape, bool relu) {
+  const auto units = static_cast<double>(shape.size() > 1 ? std::min(shape[1], shape.back()) : 1);
+  return std::max(0.7, relu ? 0.5 + 1.75 / std::sqrt(units) : 0);
+}
 
 template <bool Relu>
 class InactiveUnits : public Rule {
@@ -31,7 +39,12 @@ class InactiveUnits : public Rule {
       // The first reading takes some steps to gather, and stands for them.
       const bool first = read_.insert(record.tensor).second;
       streaks_.observe(view, record, *share > share_, *share, first ? &*first_step_ : nullptr);
-      never_active_[view.info(record).name] = record.inactive_units(0.01).value_or(0);
+      const Streak* streak = streaks_.current(record);
+      if (streak == nullptr) continue;
+      grave_[streak->start.tensor] =
+          record.inactive_units(0.01) >= grave_share ||
+          (streak->from_start &&
+           streak->value >= grave_from_the_start(view.reader.shape(record), Relu));
     }
   }
 
@@ -42,9 +55,7 @@ class InactiveUnits : public Rule {
           "end.",
           100 * streak.value, finding.tensor, Relu ? "off" : "in their flat range",
           100 * (1 - activity_), 100 * streak.last_value);
-      const bool grave = (streak.from_start && streak.value >= grave_from_the_start) ||
-                         never_active_.at(finding.tensor) >= grave_later;
-      if (!grave) finding.severity = Severity::note;
+      if (!grave_.at(finding.tensor)) finding.severity = Severity::note;
     };
     return streaks_.verdict(describe,
                             selection_.needs(Relu ? "ReLU layers" : "sigmoid or tanh layers"));
@@ -70,8 +81,8 @@ class InactiveUnits : public Rule {
   Streaks streaks_;
   std::optional<Step> first_step_;
   std::set<uint32_t> read_;
-  /// At each tensor's last reading, the share of its units that were hardly ever active.
-  std::map<std::string, double> never_active_;
+  /// As of each tensor's last reading.
+  std::map<std::string, bool> grave_;
 };
 
 std::vector<RuleSpec::Parameter> parameters(const char* inactivity) {
@@ -89,7 +100,7 @@ RuleSpec dead_relu() {
           .severity = Severity::warning,
           .criterion =
               "Too many of a ReLU layer's units are hardly ever positive. It is a note "
-              "unless 70% start so, or 90% end so.",
+              "unless 70% start so (more in a narrow layer), or 90% end so.",
           .advice =
               "Look for a very negative bias before it, or a learning rate that is too high. "
               "Normalization, or a leaky ReLU, keeps units alive.",

@@ -52,7 +52,7 @@ class Spike : public Rule {
     for (const Record& loss : view.of(Role::loss)) {
       Course& course = state_of(losses_, loss);
       const double value = loss.stats.get(Statistic::mean);
-      loss_jumped |= course.sigmas(value) > sigmas_ / 2;
+      loss_jumped |= value > 2 * course.mean && course.sigmas(value) > sigmas_ / 2;
       // A loss that can be negative has no natural zero to measure its level from.
       if (!(course.ever_negative |= value < 0) && is_spike(view, course, value, odd_batch))
         report(view, grown != nullptr ? *grown : loss, view.info(loss).name, value, course, true);

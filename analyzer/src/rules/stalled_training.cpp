@@ -23,22 +23,28 @@ class StalledTraining : public Rule {
 
   Verdict verdict() const override {
     // A side writer may well wait for long.
-    if (trial_->state(worker_) != TrialState::running || !last_ || !is_ranked(worker_))
-      return {.needs = "a live run"};
-    const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-    const double silence = now.count() - last_->start_time - last_->seconds;
-    if (silence <= threshold_) return {};
-    return {
-        {{"", *last_, std::numeric_limits<uint32_t>::max(),
-          fmt::format("The run is alive, but has saved nothing for {:.0f} seconds since this step.",
-                      silence)}}};
+    if (trial_->state(worker_) == TrialState::running && last_ && is_ranked(worker_)) look(*last_);
+    return seen_;
   }
 
  private:
+  void look(const Step& last) const {
+    const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
+    const double silence = now.count() - last.start_time - last.seconds;
+    seen_.needs.clear();
+    if (silence <= threshold_) return;
+    seen_.findings = {
+        {"", last, std::numeric_limits<uint32_t>::max(),
+         fmt::format("The run was alive, but saved nothing for {:.0f} seconds after this step.",
+                     silence)}};
+  }
+
   double threshold_;
   const Trial* trial_ = nullptr;
   std::string worker_;
   std::optional<Step> last_;
+  /// The clock is read whenever a verdict is asked for.
+  mutable Verdict seen_{.needs = "a live run"};
 };
 
 }  // namespace
@@ -49,7 +55,8 @@ RuleSpec stalled_training() {
           .criterion = "A live run has saved no step for too long.",
           .advice = "Look for a data loader that hangs, or for ranks that wait for each other.",
           .parameters = {{"threshold", "1800", "seconds"}},
-          .create = create_rule<StalledTraining>};
+          .create = create_rule<StalledTraining>,
+          .live = true};
 }
 
 }  // namespace tensortap

@@ -27,7 +27,9 @@ class WeightUpdateRatio : public Rule {
       weight.started_at_zero |= record.stats.l1 == 0;
       weight.square = mean_square(record.stats);
     }
-    updates_show_ |= view.step.update != Update::unseen;
+    // The steps before the first update were accumulating gradients for it.
+    if (view.step.update != Update::unseen && !std::exchange(updates_show_, true))
+      too_small_.clear();
     should_move_ = !view.facts.learning_rate_low && !view.facts.converged &&
                    view.facts.optimizers < 2 && view.facts.all_finite &&
                    (view.step.update == Update::applied || !updates_show_);

@@ -133,11 +133,13 @@ void StepCapture::record_gradients() {
 }
 
 void StepCapture::update_begins(const StateTensor& parameter) {
-  if (std::exchange(progress(parameter).updated, true) || over()) return;
+  if (std::exchange(progress(parameter).updated, true)) return;
+  const bool described = optimizers_.size() == 0 || !hook_.info_of(parameter.id).source.empty();
+  if (over() && described) return;
   hook_.observe(Update::applied);
   const std::optional<size_t> optimizer = optimizers_.owner_of(parameter.tensor);
   if (!optimizer) return;
-  if (hook_.info_of(parameter.id).source.empty())
+  if (!described)
     hook_.declare({.name = hook_.name_of(parameter.id), .source = optimizer_name(*optimizer)});
   if (stepped_.insert(*optimizer).second) optimizers_.record_learning_rates(hook_, *optimizer);
 }

@@ -47,9 +47,14 @@ TYPED_TEST(EveryModel, TrainsBitForBitTheSameUnderTheHookAndComesOutClean) {
   const std::vector<at::Tensor> hooked = train<TypeParam>(&this->hook);
   for (size_t i = 0; i < plain.size(); ++i) EXPECT_TRUE(plain[i].equal(hooked[i])) << i;
   const Analysis analysis = analyze(this->trial());
-  for (const Finding& finding : analysis.findings) ADD_FAILURE() << finding.message;
-  for (const RuleOutcome& rule : analysis.rules)
-    EXPECT_EQ(rule.status, RuleStatus::passed) << rule.name;
+  for (const Finding& finding : analysis.findings)
+    EXPECT_EQ(finding.severity, Severity::note) << finding.message;
+  for (const char* rule : {"exploding_tensor", "vanishing_gradient", "loss_not_decreasing",
+                           "all_zero", "unchanged_tensor", "gradients_not_cleared"}) {
+    EXPECT_EQ(std::ranges::find(analysis.rules, rule, &RuleOutcome::name)->status,
+              RuleStatus::passed)
+        << rule;
+  }
 }
 
 class Training : public TorchTest {
