@@ -1,6 +1,6 @@
 tensortap_library(reductions
   SOURCES src/compute_stats.cpp src/copy_elements.cpp src/dtype.cpp src/error.cpp src/kernels.cpp
-          src/gpu/launch.cpp src/stats.cpp src/tensor_view.cpp
+          src/gpu/launch.cpp src/histogram.cpp src/stats.cpp src/tensor_view.cpp
   PRIVATE tensortap_highway Threads::Threads)
 
 # Nothing reads floating-point exception flags or errno, and heeding them keeps loops scalar.

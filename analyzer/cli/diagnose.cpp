@@ -13,20 +13,12 @@
 namespace tensortap::cli {
 namespace {
 
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
 Json to_json(const Analysis& analysis) {
   Json json{{"findings", Json::array()}, {"rules", Json::array()}};
   for (const Finding& finding : analysis.findings) {
-    json["findings"].push_back({{"rule", finding.rule},
-                                {"severity", to_string(finding.severity)},
-                                {"tensor", or_null(finding.tensor)},
-                                {"mode", to_string(finding.step.mode)},
-                                {"step", finding.step.mode_step()},
-                                {"worker", or_null(finding.worker)},
-                                {"message", finding.message},
-                                {"advice", finding.advice},
-                                {"consequence", finding.consequence}});
+    Json& entry = json["findings"].emplace_back(finding_json(finding));
+    entry["advice"] = finding.advice;
+    entry["consequence"] = finding.consequence;
   }
   for (const RuleOutcome& rule : analysis.rules) {
     json["rules"].push_back({{"name", rule.name}, {"status", to_string(rule.status)}});

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <tensortap/scope.hpp>
+
 #include "output.hpp"
 #include "terminal.hpp"
 
@@ -111,8 +113,7 @@ void print_rules(const Analysis& analysis) {
 }  // namespace
 
 std::string place_of(const Finding& finding) {
-  return fmt::format("{} step {}{}", to_string(finding.step.mode), finding.step.mode_step(),
-                     finding.worker.empty() ? "" : " on " + finding.worker);
+  return describe_place(finding.step, finding.worker);
 }
 
 std::string heading_of(const Finding& finding) {

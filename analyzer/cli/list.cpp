@@ -1,23 +1,57 @@
 #include "commands.hpp"
 #include "output.hpp"
+#include "terminal.hpp"
 
 namespace tensortap::cli {
 namespace {
 
+/// How often a tensor was saved, and its first step.
+struct Presence {
+  size_t steps = 0;
+  size_t whole_steps = 0;
+  int64_t first = 0;
+};
+
+/// By tensor, from one pass over one worker's steps. That is far quicker than a pass for each.
+std::vector<Presence> count_steps(const Trial& trial, const std::string& worker, Mode mode) {
+  std::vector<Presence> counts(trial.tensors().size());
+  ProgressBar bar;
+  for (StepReader reader(trial, worker); reader.next(); bar.show(reader.progress())) {
+    if (!reader.step().in(mode)) continue;
+    for (const Record& record : reader.records()) {
+      if (record.is(Record::sharded)) continue;
+      Presence& presence = counts[record.tensor];
+      if (presence.steps++ == 0) presence.first = reader.step().global_step();
+      presence.whole_steps += record.whole;
+    }
+  }
+  return counts;
+}
+
 Json describe_tensors(const Trial& trial, const Options& options) {
   TensorQuery query{.mode = parse_mode(options.mode), .collection = options.collection};
   for (const std::string& pattern : options.patterns) query.regex.emplace_back(pattern);
+  const std::vector<std::string> names = trial.tensor_names(query);
+  const std::vector<Presence> counts = count_steps(trial, options.worker, query.mode);
   Json tensors = Json::array();
-  for (const std::string& name : trial.tensor_names(query)) {
+  for (const std::string& name : names) {
     const Tensor tensor = trial.tensor(name);
-    const std::vector<Sample> samples = tensor.samples(query.mode, options.worker);
+    Presence presence = counts[&tensor.info() - trial.tensors().data()];
+    std::vector<Sample> samples;
+    if (presence.steps > 0) {
+      samples = {tensor.sample(presence.first, Mode::global, options.worker)};
+    } else {  // It is sharded, imported, or another worker's.
+      samples = tensor.samples(query.mode, options.worker);
+      presence = {samples.size(),
+                  static_cast<size_t>(std::ranges::count(samples, true, &Sample::whole))};
+    }
     if (samples.empty()) continue;
     tensors.push_back({{"name", name},
                        {"role", to_string(tensor.info().role)},
                        {"dtype", to_string(samples.front().dtype)},
                        {"shape", samples.front().shape},
-                       {"steps", samples.size()},
-                       {"whole_steps", std::ranges::count(samples, true, &Sample::whole)},
+                       {"steps", presence.steps},
+                       {"whole_steps", presence.whole_steps},
                        {"collections", tensor.info().collections}});
   }
   return tensors;

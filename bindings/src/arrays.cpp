@@ -19,6 +19,13 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
 
 }  // namespace
 
+std::optional<DType> dtype_of(nb::dlpack::dtype type) {
+  for (int number = 0; number < dtype_count; ++number) {
+    if (dlpack_type(static_cast<DType>(number)) == type) return static_cast<DType>(number);
+  }
+  return std::nullopt;
+}
+
 TensorView view_of(const AnyArray& any) {
   const auto* on_gpu = std::get_if<OnStream>(&any);
   const DlArray& array = on_gpu != nullptr ? on_gpu->array : std::get<DlArray>(any);
@@ -26,19 +33,18 @@ TensorView view_of(const AnyArray& any) {
                        array.device_type() == nb::device::cuda_host::value;
   if (on_host == (on_gpu != nullptr))
     throw Error("an array needs a stream if, and only if, it is on a GPU");
-  for (int number = 0; number < dtype_count; ++number) {
-    const auto dtype = static_cast<DType>(number);
-    if (dlpack_type(dtype) != array.dtype()) continue;
-    TensorView view{
-        array.data(), dtype, {array.shape_ptr(), array.ndim()}, {array.stride_ptr(), array.ndim()}};
-    if (on_gpu != nullptr) {
-      view.device = {Device::Type::cuda, array.device_id()};
-      view.stream = std::bit_cast<void*>(on_gpu->stream);
-    }
-    return view;
+  const std::optional<DType> dtype = dtype_of(array.dtype());
+  if (!dtype) {
+    throw Error(fmt::format("elements of DLPack type {} with {} bits cannot be saved",
+                            array.dtype().code, array.dtype().bits));
   }
-  throw Error(fmt::format("elements of DLPack type {} with {} bits cannot be saved",
-                          array.dtype().code, array.dtype().bits));
+  TensorView view{
+      array.data(), *dtype, {array.shape_ptr(), array.ndim()}, {array.stride_ptr(), array.ndim()}};
+  if (on_gpu != nullptr) {
+    view.device = {Device::Type::cuda, array.device_id()};
+    view.stream = std::bit_cast<void*>(on_gpu->stream);
+  }
+  return view;
 }
 
 nb::ndarray<nb::numpy> to_numpy(Array array) {

@@ -41,6 +41,8 @@ struct ReaderTurn {
 };
 using InTurn = nb::call_guard<ReaderTurn>;
 
+std::optional<DType> dtype_of(nb::dlpack::dtype type);
+
 /// Valid while `array` lives. Throws Error for an element type or device that has no kernel.
 TensorView view_of(const AnyArray& array);
 
@@ -49,6 +51,7 @@ nb::ndarray<nb::numpy> to_numpy(Array array);
 
 void bind_config(nb::module_& module);
 void bind_capture(nb::module_& module);
+void bind_torch_feed(nb::module_& module);
 void bind_reading(nb::module_& module);
 void bind_commands(nb::module_& module);
 void bind_rules(nb::module_& module);

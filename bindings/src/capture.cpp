@@ -1,35 +1,12 @@
-// What the Python adapters drive: a Hook, with its implicit steps and its names.
+// The engine's calls, as Python sees them.
 
 #include <tensortap/gpu.hpp>
-#include <tensortap/implicit_steps.hpp>
-#include <tensortap/layer_ids.hpp>
-#include <tensortap/naming.hpp>
 
 #include "bindings.hpp"
+#include "engine.hpp"
 
 namespace tensortap::python {
 namespace {
-
-/// Python holds a TensorId as a plain integer.
-using Id = uint32_t;
-TensorId id_of(Id id) { return static_cast<TensorId>(id); }
-Id number_of(TensorId id) { return static_cast<Id>(id); }
-
-struct Engine {
-  explicit Engine(const HookConfig& config) : hook(config) {}
-
-  /// Tells steps apart, and is 0 when nothing is due: all that an idle adapter needs to know.
-  int64_t serial() const { return hook.due_roles().empty() ? 0 : steps.steps_begun(); }
-
-  std::optional<Id> if_due(std::optional<TensorId> id) const {
-    return id && hook.request(*id).due ? std::optional(number_of(*id)) : std::nullopt;
-  }
-
-  Hook hook;
-  ImplicitSteps steps{hook};
-  ModelNames names;
-  LayerIds layers;
-};
 
 /// Binds a method of one of the engine's members as the engine's own.
 template <typename Member, typename Result, typename... Arguments>
@@ -93,19 +70,8 @@ void bind_loop(nb::class_<Engine>& engine) {
       .def("set_step", of(&Engine::hook, &Hook::set_step))
       .def("set_loss_scale",
            [](Engine& self, const AnyArray& scale) { self.hook.set_loss_scale(view_of(scale)); })
-      .def("observe_loss_gradient",
-           [](Engine& self, const AnyArray& gradient) {
-             self.hook.observe_loss_gradient(view_of(gradient));
-           })
       .def("observe_overflow",
            [](Engine& self, const AnyArray& found) { self.hook.observe_overflow(view_of(found)); })
-      .def(
-          "observe_old_gradient",
-          [](Engine& self, Id id, const std::optional<AnyArray>& gradient) {
-            self.hook.observe_old_gradient(
-                id_of(id), gradient ? std::optional(view_of(*gradient)) : std::nullopt);
-          },
-          "id"_a, "gradient"_a.none())
       .def("should_stop", of(&Engine::hook, &Hook::should_stop))
       .def("dump", of(&Engine::hook, &Hook::dump), WithoutGil())
       .def("observe_update", [](Engine& self) { self.hook.observe(Update::applied); })

@@ -25,6 +25,7 @@ NB_MODULE(_core, module) {
   module.def("warn", &warn, nb::arg("text"));
   python::bind_config(module);
   python::bind_capture(module);
+  python::bind_torch_feed(module);
   python::bind_reading(module);
   python::bind_commands(module);
   python::bind_rules(module);

@@ -1,3 +1,6 @@
+#include <cmath>
+
+#include <tensortap/histogram.hpp>
 #include <tensortap/trial.hpp>
 
 #include "bindings.hpp"
@@ -90,6 +93,19 @@ void bind_records(nb::module_& module) {
 }  // namespace
 
 void bind_reading(nb::module_& module) {
+  module.def(
+      "histogram",
+      [](const AnyArray& array, int bins) {
+        const auto [stats, counts] = histogram(view_of(array), bins);
+        const std::map<std::string, double> summary{
+            {"min", stats.min},
+            {"max", stats.max},
+            {"num", stats.finite_count()},
+            {"sum", stats.sum},
+            {"sum_squares", std::pow(stats.finite(Statistic::l2), 2)}};
+        return std::pair(summary, counts);
+      },
+      "The finite elements' summary, under TensorBoard's names, and the count in each bin.");
   bind_records(module);
   bind_tensor(module);
   nb::class_<Trial>(module, "Trial")

@@ -18,6 +18,9 @@ class Guard:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if not isinstance(error, Exception):
             return False
+        self.report(error)
+        return True
+
+    def report(self, error: Exception) -> None:
         cause = str(error).partition("\n")[0] or type(error).__name__
         self._engine.report_gap(f"could not capture {self._what}: {cause}")
-        return True

@@ -27,21 +27,12 @@ _STEPS_AT_ONCE = 2000
 
 
 def _add_histogram(summary: Any, tag: str, values: NDArray[Any]) -> None:
-    finite = (np.abs(values) if values.dtype.kind == "c" else values).astype(np.float64).ravel()
-    finite = finite[np.isfinite(finite)]
-    if finite.size == 0:
+    histogram, counts = _core.histogram(values, _BUCKETS)
+    if not counts:
         return
-    low, high = finite.min(), finite.max()
-    share = np.linspace(0, 1, _BUCKETS + 1 if high > low else 2)
+    low, high = histogram["min"], histogram["max"]
+    share = np.linspace(0, 1, len(counts) + 1)
     edges = np.maximum.accumulate(np.clip(low * (1 - share) + high * share, low, high))
-    counts, _ = np.histogram(finite, edges)
-    histogram = {
-        "min": low,
-        "max": high,
-        "num": finite.size,
-        "sum": finite.sum(),
-        "sum_squares": finite @ finite,
-    }
     summary.value.add(tag=tag, histo={**histogram, "bucket_limit": edges[1:], "bucket": counts})
 
 

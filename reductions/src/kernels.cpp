@@ -459,6 +459,21 @@ Stats block_stats_here(DType dtype, const std::byte* data, size_t count, uint64_
   return stats;
 }
 
+void find_bins_here(const double* HWY_RESTRICT values, size_t count, const Stats& range, int bins,
+                    int32_t* HWY_RESTRICT out) {
+  // Scaling by a power of two keeps the width of the range, and its inverse, finite.
+  const int exponent = std::clamp(std::ilogb(std::max(-range.min, range.max)), -1000, 1000);
+  const double scale = std::ldexp(1.0, -exponent);
+  const double low = range.min * scale;
+  const double density = bins / (range.max * scale - low);
+  const double last = bins - 1;
+  for (size_t i = 0; i < count; ++i) {
+    const double place = (values[i] * scale - low) * density;
+    const bool finite = std::abs(place) < std::numeric_limits<double>::infinity();
+    out[i] = static_cast<int32_t>(finite ? (place < last ? place : last) : last + 1);
+  }
+}
+
 void widen_here(DType dtype, const std::byte* data, size_t count, double* out) {
   convert(dtype, data, count, out);
 }
@@ -475,11 +490,16 @@ HWY_AFTER_NAMESPACE();
 namespace tensortap {
 
 HWY_EXPORT(block_stats_here);
+HWY_EXPORT(find_bins_here);
 HWY_EXPORT(widen_here);
 HWY_EXPORT(to_floats_here);
 
 Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page) {
   return HWY_DYNAMIC_DISPATCH(block_stats_here)(dtype, data, count, first_page);
+}
+
+void find_bins(const double* values, size_t count, const Stats& range, int bins, int32_t* out) {
+  HWY_DYNAMIC_DISPATCH(find_bins_here)(values, count, range, bins, out);
 }
 
 void widen(DType dtype, const std::byte* data, size_t count, float* out) {

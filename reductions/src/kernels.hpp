@@ -16,4 +16,8 @@ Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t fir
 void widen(DType dtype, const std::byte* data, size_t count, double* out);
 void widen(DType dtype, const std::byte* data, size_t count, float* out);
 
+/// Each value's bin, of `bins` equal ones between the extremes of `range`, which must differ. A
+/// value that is not finite gets the number `bins`.
+void find_bins(const double* values, size_t count, const Stats& range, int bins, int32_t* out);
+
 }  // namespace tensortap

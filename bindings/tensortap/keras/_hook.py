@@ -3,8 +3,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import keras
+import numpy as np
 
-from .. import _core
+from .. import _core, _roles
 from .._arrays import readable
 from .._core import Collection, Mode, Role, TensorInfo
 from .._guard import Guard
@@ -41,6 +42,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
             from ._torch import TorchCapture
 
             self._torch = TorchCapture(self._engine)
+        self._ids: dict[tuple[str, Role], int] = {}
         self._due = 0
         self._loss_before = (0.0, 0.0)
 
@@ -109,8 +111,8 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
                 self._index = ModelIndex(self._engine, model)
             self._record_weights(self._index)
             self._loss_before = _loss_totals(model) if not self._sees_loss() else (0.0, 0.0)
-            if mode is Mode.TRAIN:
-                self._record_rate(model.optimizer)
+            if self._due & _roles.LEARNING_RATE:
+                self._record_named("", Role.learning_rate, model.optimizer.learning_rate)
             if self._torch is not None:
                 self._torch.begin(self._index, self._due, mode)
 
@@ -118,16 +120,24 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         return self._torch is not None and not self.model.jit_compile
 
     def _record_weights(self, index: ModelIndex) -> None:
+        frozen = index.frozen()
+        if self._torch is not None and not frozen:
+            self._torch.feed.record(index.ids, [v._value for _, v, _ in index.variables])
+            return
         due = [(id_, variable) for id_, variable, _ in index.variables if self._engine.is_due(id_)]
-        frozen = {id_ for id_, variable in due if not variable.trainable}
-        self._engine.record(
-            [id_ for id_, _ in due], [_array_of(variable) for _, variable in due], frozen, {}
-        )
+        arrays = [_array_of(variable) for _, variable in due]
+        self._engine.record([id_ for id_, _ in due], arrays, frozen, {})
 
-    def _record_rate(self, optimizer: Any) -> None:
-        id_ = self._engine.declare(_core.learning_rate_info(0, 0))
-        if self._engine.is_due(id_):
-            self._engine.record([id_], [_array_of(optimizer.learning_rate)], set(), {})
+    def _record_named(self, name: str, role: Role, value: Any) -> None:
+        if (name, role) not in self._ids:
+            rate = role is Role.learning_rate
+            info = _core.learning_rate_info(0, 0) if rate else TensorInfo(name, role)
+            self._ids[name, role] = self._engine.declare(info)
+        id_ = self._ids[name, role]
+        if self._torch is not None and self._torch.is_tensor(value):
+            self._torch.feed.record_one(id_, value)
+        elif self._engine.is_due(id_):
+            self._engine.record([id_], [_array_of(value)], set(), {})
 
     def _end_step(self, logs: Logs) -> None:
         if self._due:
@@ -139,7 +149,6 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         self._engine.end(True)
 
     def _record_logs(self, logs: dict[str, Any], saw_loss: bool) -> None:
-        engine = self._engine
         if not saw_loss and not self._sees_loss():
             # The loss in the logs is the epoch's running mean, which would hide a spike.
             total, count = (
@@ -147,14 +156,11 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
                 for now, then in zip(_loss_totals(self.model), self._loss_before, strict=True)
             )
             if count:
-                engine.record_number(engine.declare(TensorInfo("loss", Role.loss)), total / count)
+                self._record_named("loss", Role.loss, np.float64(total / count))
                 saw_loss = True
         for key, value in logs.items():
-            if key == "loss" and saw_loss:
-                continue
-            id_ = engine.declare(TensorInfo(key, Role.loss if key == "loss" else Role.metric))
-            if engine.is_due(id_):
-                engine.record([id_], [_array_of(value)], set(), {})
+            if key != "loss" or not saw_loss:
+                self._record_named(key, Role.loss if key == "loss" else Role.metric, value)
 
     def _include_layer(
         self, collection: Collection, module: int, inputs: bool, outputs: bool

@@ -70,3 +70,8 @@ class ModelIndex:
                     self.variables.append(
                         (id_, variable, engine.declare(gradient) if learnt else None)
                     )
+        self.ids = [id_ for id_, _, _ in self.variables]
+
+    def frozen(self) -> set[int]:
+        """The ids of the weights that are not being trained just now."""
+        return {id_ for id_, v, learnt in self.variables if learnt is not None and not v.trainable}

@@ -13,7 +13,6 @@ from .._arrays import readable
 from .._core import Engine, Mode, Role, TensorInfo, gradient_info
 from ..pytorch._layers import Layer, StepState
 from ..pytorch._taps import Listener, listen, stop_listening
-from ..pytorch._tensors import record
 from ._model import ModelIndex, activation_name
 
 
@@ -26,7 +25,15 @@ class TorchCapture(StepState):
         self._listeners: list[tuple[Any, Listener]] = []
         self._ids: dict[tuple[str, Role, int], tuple[int, int | None]] = {}
         self._counts: collections.Counter[tuple[str, Role]] = collections.Counter()
+        self._wrapper: _LossWrapper | None = None
+        self._layers: list[tuple[Any, Listener]] = []
+        self._layers_of: ModelIndex | None = None
+        self._loss_id: int | None = None
         self._saw_loss = False
+
+    @staticmethod
+    def is_tensor(value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
 
     def begin(self, index: ModelIndex, due: int, mode: Mode) -> None:
         self._index, self.due, self._saw_loss = index, due, False
@@ -41,18 +48,25 @@ class TorchCapture(StepState):
                 "layers, inputs and outputs: the model has jit_compile set"
             )
             return
-        self._listeners = [(model, self)]
+        self._listeners = [(model, self)] if due & (_roles.INPUT | _roles.OUTPUT) else []
         if due & _roles.LAYER:
-            self._listeners += [
-                (layer, Layer(self, functools.partial(self._next_ids, path, _operation_of(layer))))
-                for path, layer in index.layers[1:]
-            ]
+            if self._layers_of is not index:
+                self._layers_of = index
+                self._layers = [
+                    (
+                        layer,
+                        Layer(self, functools.partial(self._next_ids, path, _operation_of(layer))),
+                    )
+                    for path, layer in index.layers[1:]
+                ]
+            self._listeners += self._layers
         for layer, listener in self._listeners:
             listen(layer, listener)
         wrapper = vars(model).get("compute_loss")
         if not isinstance(wrapper, _LossWrapper):
             wrapper = vars(model)["compute_loss"] = _LossWrapper(model)
         wrapper.captures.append(self)
+        self._wrapper = wrapper
 
     def end(self) -> bool:
         """Records what the update left behind, and returns whether the loss was seen."""
@@ -61,13 +75,10 @@ class TorchCapture(StepState):
         try:
             if self.due & _roles.GRADIENT:
                 # Keras clips into new tensors, and clears `.grad` only in the next step.
-                pairs = [
-                    (id_, v.value.grad)
-                    for _, v, id_ in self._index.variables
-                    if id_ is not None and v.trainable
-                ]
-                pairs = [(id_, gradient) for id_, gradient in pairs if gradient is not None]
-                record(self.engine, [id_ for id_, _ in pairs], [gradient for _, gradient in pairs])
+                learnt = [(v, id_) for _, v, id_ in self._index.variables if id_ is not None]
+                self.feed.record_gradients(
+                    [(v._value, "", id_) for v, id_ in learnt if v.trainable]
+                )
             if self.due & _roles.OPTIMIZER_VARIABLE:
                 variables = [
                     v for v in self._index.model.optimizer.variables if v.name != "learning_rate"
@@ -76,14 +87,15 @@ class TorchCapture(StepState):
                     self.engine.declare(TensorInfo(f"optimizer/{v.name}", Role.optimizer_variable))
                     for v in variables
                 ]
-                record(self.engine, ids, [variable.value for variable in variables])
+                self.feed.record(ids, [variable.value for variable in variables])
         finally:
             self.detach()
         return self._saw_loss
 
     def detach(self) -> None:
-        if self._listeners:
-            vars(self._listeners[0][0])["compute_loss"].remove(self)
+        if self._wrapper is not None:
+            self._wrapper.remove(self)
+            self._wrapper = None
         while self._listeners:
             stop_listening(*self._listeners.pop())
         self._index, self.due = None, 0
@@ -99,8 +111,11 @@ class TorchCapture(StepState):
 
     def loss_computed(self, labels: Any, loss: torch.Tensor) -> None:
         with self.guard:
-            self.record_each(functools.partial(self._next_ids, "", ""), Role.label, labels)
-            record(self.engine, [self.engine.declare(TensorInfo("loss", Role.loss))], [loss])
+            if self.due & _roles.LOSS_INPUT:
+                self.record_each(functools.partial(self._next_ids, "", ""), Role.label, labels)
+            if self._loss_id is None:
+                self._loss_id = self.engine.declare(TensorInfo("loss", Role.loss))
+            self.feed.record_one(self._loss_id, loss)
             self._saw_loss = True
             self.explore(loss)
 

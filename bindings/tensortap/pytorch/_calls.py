@@ -54,7 +54,8 @@ class ModelCall:
 
     def _record(self, output: Any) -> None:
         capture = self._capture
-        capture.record_weights()  # Lazy modules have none before their first call.
+        if capture.awaits_forward:
+            capture.record_weights()  # Lazy modules have none before their first call.
         if capture.due & _roles.OUTPUT:
             capture.record_each(self._next_ids, Role.output, output)
             capture.explore(output)

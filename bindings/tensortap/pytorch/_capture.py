@@ -12,7 +12,7 @@ from .._arrays import readable
 from .._core import Engine, Role, TensorInfo
 from ._layers import StepState
 from ._models import Model
-from ._tensors import export, on_gradient, record
+from ._tensors import export, on_gradient
 
 _queue_callback = torch.autograd.Variable._execution_engine.queue_callback
 
@@ -35,6 +35,7 @@ class Capture(StepState):
         self.watched: dict[object, tuple[torch.Tensor, int]] = {}
         """For each model and optimizer, a parameter that shows whether gradients are cleared."""
         self._listening = False
+        self._lazy = False
         self._model_seen = False
         self._has_weights = False
         self._awaited_pass = -1
@@ -57,6 +58,7 @@ class Capture(StepState):
         if not serial:
             return
         self._model_seen = self._has_weights = self.has_gradients = False
+        self.awaits_forward = True
         self.updated.clear()
         self.engine.start_pass()
         with self.guard:
@@ -66,9 +68,12 @@ class Capture(StepState):
                 self.engine.set_loss_scale(
                     readable(self.scaler.get_scale() if scale is None else scale)
                 )
+            self._lazy = False
             for model in self.models:
                 model.refresh()
-            self._listen_to_layers(bool(self.due & _roles.LAYER))
+                self._lazy |= model.lazy
+            if self._listening or self.due & _roles.LAYER:
+                self._listen_to_layers(bool(self.due & _roles.LAYER))
 
     def model_called(self, serial: int, autograd: bool) -> None:
         self.enter(serial)
@@ -87,8 +92,9 @@ class Capture(StepState):
 
     def forward_runs(self) -> None:
         self._model_seen = True
-        if not self._has_weights and not any(model.lazy for model in self.models):
+        if not self._has_weights and not self._lazy:
             self.record_weights()
+        self.awaits_forward = not self._has_weights
 
     def record_weights(self) -> None:
         """Does so once a step. Until the update, they are those that the forward pass used."""
@@ -104,6 +110,8 @@ class Capture(StepState):
 
     def forward_is_over(self) -> None:
         """Called where a forward pass must have run, whether or not it was seen."""
+        if not self.awaits_forward:
+            return
         self.record_weights()
         if self.serial and self.models and not self._model_seen:
             if not self._sentinels:
@@ -126,15 +134,10 @@ class Capture(StepState):
             return
         self.forward_is_over()
         if id_ is not None:
-            record(self.engine, (id_,), (loss,))
+            self.feed.record_one(id_, loss)
         self.explore(loss)
         if self.due & _roles.BACKWARD:
-            shows_scale = (
-                self.scaler is None
-                and loss.numel() == 1
-                and loss.is_floating_point()
-                and not loss.is_meta
-            )
+            shows_scale = self.scaler is None and loss.numel() == 1
             on_gradient(loss, self._loss_gradient_arrives if shows_scale else self.backward_runs)
 
     def record_named_loss(self, name: str, loss: torch.Tensor) -> None:
@@ -146,8 +149,7 @@ class Capture(StepState):
                 self.record_loss(self.engine.declare(TensorInfo(name, Role.loss)), loss, in_step)
 
     def _loss_gradient_arrives(self, gradient: torch.Tensor) -> None:
-        with self.guard:
-            self.engine.observe_loss_gradient(export(gradient))
+        self.feed.show_loss_gradient(gradient)
         self.backward_runs(gradient)
 
     def backward_runs(self, gradient: torch.Tensor | None = None) -> None:
@@ -159,7 +161,7 @@ class Capture(StepState):
         if self.due & _roles.GRADIENT and running != self._awaited_pass:
             self._awaited_pass = running
             if gradient is not None:
-                self._show_old_gradients()
+                self.feed.show_old_gradients(self.watched)
             # Queued twice, so as to run after the callback in which DDP finishes averaging.
             _queue_callback(lambda: _queue_callback(self.backward_ends))
 
@@ -167,12 +169,6 @@ class Capture(StepState):
         for parameter, _, id_ in parameters:
             if type(parameter.grad) is torch.Tensor and parameter.grad.layout is torch.strided:
                 self.watched[owner] = (parameter, id_)
-
-    def _show_old_gradients(self) -> None:
-        with self.guard:
-            for parameter, id_ in self.watched.values():
-                old = parameter.grad
-                self.engine.observe_old_gradient(id_, None if old is None else export(old))
 
     def backward_ends(self) -> None:
         self.forward_is_over()
@@ -182,24 +178,14 @@ class Capture(StepState):
                     model.refresh()
                 elif model not in self.watched:
                     self.watch(model, model.parameters)
-            self.has_gradients |= self.record_gradients(
-                lambda parameter, _: parameter not in self.updated
-            )
+                parameters = model.parameters
+                if self.updated:
+                    parameters = [entry for entry in parameters if entry[0] not in self.updated]
+                self.has_gradients |= self.feed.record_gradients(parameters)
 
     def parameters(self) -> Iterator[tuple[torch.Tensor, str, int]]:
         for model in self.models:
             yield from model.parameters
-
-    def record_gradients(self, wanted: Callable[[torch.Tensor, int], bool]) -> bool:
-        """Records the `.grad` of the wanted parameters, and returns whether any had one."""
-        ids, gradients = [], []
-        for parameter, _, id_ in self.parameters():
-            gradient = parameter.grad
-            if gradient is not None and parameter.requires_grad and wanted(parameter, id_):
-                ids.append(id_)
-                gradients.append(gradient)
-        record(self.engine, ids, gradients)
-        return bool(ids)
 
     def watch_backward(self) -> None:
         """Where the model's call cannot be seen, one of its parameters tells of backward passes."""

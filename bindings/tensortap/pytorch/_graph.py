@@ -27,8 +27,9 @@ class Graph:
         self._outputs: dict[tuple[Any, int], list[int]] = {}
         self._seen: set[Any] = set()
 
-    @property
-    def explored(self) -> bool:
+    def finish(self) -> bool:
+        """Lets go of the step's outputs, and returns whether there was a graph behind them."""
+        self._outputs.clear()
         return bool(self._seen)
 
     def add_output(self, id_: int, tensor: torch.Tensor) -> None:

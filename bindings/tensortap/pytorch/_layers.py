@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch._C import _is_fwd_grad_enabled
 
 from .. import _roles
 from .._core import Engine, Role
 from .._guard import Guard
 from ._graph import Graph
-from ._tensors import leaves, on_gradient, record
+from ._tensors import feed_for, leaves
 
 NextIds = Callable[[Role], tuple[int | None, int | None]]
 """Gives the ids of a layer's next tensor in a role and of its gradient, each if it is due."""
+
+
+_OUTPUT_ROLES = (Role.layer_output, Role.output)
 
 
 class StepState:
@@ -23,7 +26,10 @@ class StepState:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
+        self.feed = feed_for(engine)
         self.due = 0
+        self.awaits_forward = False
+        """Whether `forward_runs` has anything left to do in this step."""
         self.guard = Guard(engine, "the model")
         self.graph: Graph | None = Graph(engine)
         """There until the end of the first step that builds an autograd graph."""
@@ -35,25 +41,19 @@ class StepState:
                 self.graph.explore(tensor)
 
     def step_ended(self) -> None:
-        if self.graph is not None:
-            self.graph = None if self.graph.explored else Graph(self.engine)
+        if self.graph is not None and self.graph.finish():
+            self.graph = None
 
     def forward_runs(self) -> None:
         """Called before any layer's tensor is recorded."""
 
     def record_each(self, next_ids: NextIds, role: Role, value: Any) -> None:
         """Records the tensors in `value`, and arranges the same for outputs' gradients."""
-        for tensor in leaves(value):
-            id_, gradient = next_ids(role)
-            if id_ is not None:
-                record(self.engine, (id_,), (tensor,))
-                if self.graph is not None and role in (Role.layer_output, Role.output):
-                    self.graph.add_output(id_, tensor)
-            if gradient is not None:
-                on_gradient(tensor, functools.partial(self._record_gradient, gradient))
-
-    def _record_gradient(self, id_: int, gradient: torch.Tensor) -> None:
-        record(self.engine, (id_,), (gradient,))
+        for tensor in (value,) if type(value) is torch.Tensor else leaves(value):
+            ids = next_ids(role)
+            self.feed.record_output(ids, tensor)
+            if self.graph is not None and ids[0] is not None and role in _OUTPUT_ROLES:
+                self.graph.add_output(ids[0], tensor)
 
 
 class Layer:
@@ -68,7 +68,7 @@ class Layer:
 
     def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         state = self.state
-        if state.due & _roles.LAYER:
+        if state.awaits_forward and state.due & _roles.LAYER:
             state.forward_runs()
         if state.due & _roles.LAYER_INPUT:
             with state.guard:
@@ -79,14 +79,16 @@ class Layer:
         if not state.due & _roles.LAYER:
             return
         self.called = True
-        with state.guard:
+        try:  # Cheaper than a `with` block.
             state.record_each(self.next_ids, Role.layer_output, output)
             if state.due & _roles.ACTIVATION_GRADIENT and in_custom_function():
                 state.engine.report_not_observed(
                     "gradients of the layers inside a reentrant checkpoint"
                 )
+        except Exception as error:
+            state.guard.report(error)
 
 
 def in_custom_function() -> bool:
     """Whether autograd is off only because an autograd.Function's forward is running."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
+    return not _is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()

@@ -13,7 +13,6 @@ from torch.nn.parameter import is_lazy
 from .. import _core
 from ._layers import Layer, StepState
 from ._taps import listen, stop_listening
-from ._tensors import record
 
 _WRAPPERS = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
 _CONTAINERS = (
@@ -81,9 +80,9 @@ class Model:
         self._tensors: list[torch.Tensor] = []
         self._layers: list[tuple[str, torch.nn.Module, Layer]] = []
         self._listening = False
-        self._tables: list[Callable[[], Any]] = []
-        self._members: list[object] = []
-        self._member_ids: list[int] | None = None
+        self._tables: list[Any] = []
+        self._members: list[object] = [self]
+        """What the tables held at the last rebuild. Before the first, something that they do not."""
         self._reported: set[int] = set()
 
     def layer_names(self) -> dict[int, str]:
@@ -96,22 +95,16 @@ class Model:
 
     def refresh(self) -> None:
         """Catches up with whatever was added or replaced. Call it inside a step."""
-        if self.lazy or self._member_ids != [
-            id(member) for table in self._tables for member in table()
-        ]:
+        if self.lazy or not _core.still_hold(self._tables, self._members):
             self._rebuild()
 
     def _rebuild(self) -> None:
         listening = self._listening
         self.listen_to_layers(False)
         modules = list(_walk(self.module, "", set()))
-        self._tables = [
-            table.values for _, m in modules for table in (m._modules, m._parameters, m._buffers)
-        ]
-        self._members = [
-            member for table in self._tables for member in table()
-        ]  # Keeps ids unique.
-        self._member_ids = [id(member) for member in self._members]
+        tables = [t for _, m in modules for t in (m._modules, m._parameters, m._buffers)]
+        self._tables = [table for table in tables if isinstance(table, dict)]  # Scripts' are fixed.
+        self._members = [member for table in self._tables for member in table.values()]
         self.sharded = any(type(module).__name__.startswith("FSDP") for _, module in modules)
         self._index_tensors(modules)
         self._index_layers(modules)
@@ -150,11 +143,7 @@ class Model:
 
     def record_tensors(self) -> None:
         """Records the parameters and buffers."""
-        pairs = zip(self._ids, self._tensors, strict=True)
-        frozen = {
-            id_ for id_, t in pairs if not t.requires_grad and isinstance(t, torch.nn.Parameter)
-        }
-        record(self._state.engine, self._ids, self._tensors, frozen)
+        self._state.feed.record(self._ids, self._tensors)
 
     def listen_to_layers(self, wanted: bool) -> None:
         if wanted != self._listening:

@@ -10,12 +10,11 @@ from typing import Any
 import torch
 from torch._C import _to_dlpack as to_dlpack
 
-from .._core import Engine, OnStream, gpu_available
+from .._core import Engine, OnStream, TorchFeed, gpu_available
 from .._guard import Guard
 from ..exceptions import Error
 from ._shards import Shard, local_piece
 
-_PLAIN_TYPES = (torch.Tensor, torch.nn.Parameter)
 _DTYPES = frozenset(
     getattr(torch, name)
     for name in (
@@ -25,20 +24,19 @@ _DTYPES = frozenset(
     )
 )
 _MOST_DENSIFIED_ELEMENTS = 1 << 26
-_NONE_FROZEN: set[int] = set()
-_NO_SHARDS: dict[int, Shard] = {}
 
 
 def leaves(value: Any) -> list[torch.Tensor]:
     """The tensors in nested tuples, lists, mappings and dataclasses, in order."""
     if isinstance(value, torch.Tensor):
         return [value]
-    if isinstance(value, Mapping):
-        value = list(value.values())
-    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
-        value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
     if not isinstance(value, (tuple, list)):
-        return []
+        if isinstance(value, (dict, Mapping)):
+            value = value.values()
+        elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+            value = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        else:
+            return []
     return [leaf for item in value for leaf in leaves(item)]
 
 
@@ -76,24 +74,15 @@ def export(tensor: torch.Tensor) -> Any:
     return _in_place(tensor) or to_dlpack(tensor.cpu())
 
 
-def record(
-    engine: Engine,
-    ids: Sequence[int],
-    tensors: Sequence[torch.Tensor],
-    frozen: set[int] = _NONE_FROZEN,
-) -> None:
-    """Records each tensor that is due, with one launch for each GPU. It never raises."""
-    try:
-        # DLPack would drop the conjugate and negative bits. It refuses the other odd tensors.
-        arrays = [
-            _in_place(t)
-            for t in tensors
-            if type(t) in _PLAIN_TYPES and not (t.is_conj() or t.is_neg())
-        ]
-        if len(arrays) == len(ids) and all(arrays):
-            return engine.record(ids, arrays, frozen, _NO_SHARDS)
-    except Exception:  # Nothing has been recorded, and one at a time tells which tensor it was.
-        pass
+def feed_for(engine: Engine) -> TorchFeed:
+    """What records tensors of every kind, with one launch for each GPU, and never raises."""
+    slowly = functools.partial(_record_any, engine)
+    return TorchFeed(engine, torch.Tensor, torch.nn.Parameter, slowly, on_gradient)
+
+
+def _record_any(engine: Engine, ids: Sequence[int], tensors: Sequence[torch.Tensor]) -> None:
+    pairs = zip(ids, tensors, strict=True)
+    frozen = {id_ for id_, t in pairs if isinstance(t, torch.nn.Parameter) and not t.requires_grad}
     dense: dict[int, Any] = {}
     shards: dict[int, Shard] = {}
     for id_, tensor in zip(ids, tensors, strict=True):
@@ -115,7 +104,7 @@ def _record_unusual(engine: Engine, id_: int, tensor: torch.Tensor) -> bool:
     """Records a tensor that cannot be made dense, and returns False for any other."""
     if tensor.is_nested:
         for part in tensor.detach().unbind():
-            record(engine, [id_], [part])
+            _record_any(engine, [id_], [part])
         return True
     whole = engine.wants_elements(id_)
     if (

@@ -20,7 +20,7 @@ from .._core import (
 )
 from ._capture import Capture
 from ._taps import uncompiled
-from ._tensors import export, record
+from ._tensors import export
 
 
 class Updates:
@@ -124,7 +124,9 @@ class Updates:
         missing = capture.engine.claim_gradients(
             [id_ for p, _, id_ in capture.parameters() if p not in others]
         )
-        capture.record_gradients(lambda parameter, id_: id_ in missing and parameter in own)
+        capture.feed.record_gradients(
+            [e for e in capture.parameters() if e[2] in missing and e[0] in own]
+        )
 
     def _record_rates(self, optimizer: Optimizer) -> None:
         engine = self._capture.engine
@@ -136,7 +138,7 @@ class Updates:
                 self._rate_ids[key] = engine.declare(learning_rate_info(*key))
             rate = group.get("lr")
             if isinstance(rate, torch.Tensor):
-                record(engine, [self._rate_ids[key]], [rate])
+                self._capture.feed.record_one(self._rate_ids[key], rate)
             elif rate is not None:
                 engine.record_number(self._rate_ids[key], rate)
 
@@ -157,7 +159,7 @@ class Updates:
                 if isinstance(value, torch.Tensor):
                     ids.append(engine.declare(optimizer_variable_info(name, str(key))))
                     tensors.append(value)
-        record(engine, ids, tensors)
+        self._capture.feed.record(ids, tensors)
 
     @uncompiled
     def _update_scaler(self, scaler: torch.amp.GradScaler, *args: Any, **kwargs: Any) -> None:

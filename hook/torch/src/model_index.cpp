@@ -27,12 +27,18 @@ void walk(const Module& module, const std::string& path, const auto& visit) {
     walk(*child.value(), joined(path, child.key()), visit);
 }
 
+/// Reaches a module's own table of parameters. The public calls copy it, names and all.
+struct Opened : Module {
+  static const auto& parameters_of(const Module& module) { return module.*&Opened::parameters_; }
+};
+
 void sign(const Module& module, std::vector<const void*>& signature) {
-  for (const auto& tensors : {module.parameters(false), module.buffers(false)}) {
-    for (const at::Tensor& tensor : tensors) {
+  const auto add = [&](const at::Tensor& tensor) {
+    if (tensor.defined())
       signature.insert(signature.end(), {tensor.unsafeGetTensorImpl(), storage_of(tensor)});
-    }
-  }
+  };
+  for (const auto& parameter : Opened::parameters_of(module)) add(*parameter);
+  for (const auto& buffer : module.named_buffers(false)) add(*buffer);
   for (const auto& child : module.children()) sign(*child, signature);
 }
 

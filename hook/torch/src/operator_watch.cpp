@@ -29,10 +29,14 @@ void tell_listeners(const auto& tell) {
   }
 }
 
+bool in_backward() { return torch::autograd::get_current_graph_task_id() != -1; }
+
 std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
-  if (watch.outermost != nullptr || torch::autograd::get_current_graph_task_id() != -1)
-    return nullptr;
+  if (watch.outermost != nullptr || !watch.callback) return nullptr;
+  // LibTorch would otherwise box the arguments of every operator inside this one.
+  at::disableCallback(*watch.callback);
   watch.outermost = &call;
+  if (in_backward()) return nullptr;
   std::string_view name = call.name();
   name.remove_prefix(name.rfind(':') + 1);
   Tensors inputs;
@@ -43,17 +47,24 @@ std::unique_ptr<at::ObserverContext> on_start(const at::RecordFunction& call) {
 
 void on_end(const at::RecordFunction& call, at::ObserverContext* /*unused*/) {
   if (watch.outermost != &call) return;
-  Tensors outputs;
-  collect(call.outputs(), outputs);
-  tell_listeners([&](OperatorListener& listener) { listener.operator_ended(outputs); });
+  bool wanted = in_backward();
+  if (!wanted) {
+    Tensors outputs;
+    collect(call.outputs(), outputs);
+    tell_listeners([&](OperatorListener& listener) {
+      listener.operator_ended(outputs);
+      wanted |= !listener.has_seen_enough();
+    });
+  }
   watch.outermost = nullptr;
+  if (wanted && watch.callback) at::reenableCallback(*watch.callback);
 }
 
 }  // namespace
 
 void watch_operators(const std::shared_ptr<OperatorListener>& listener) {
   watch.listeners.push_back(listener);
-  if (watch.callback) return;
+  if (watch.callback) return at::reenableCallback(*watch.callback);
   watch.callback = at::addThreadLocalCallback(at::RecordFunctionCallback(on_start, on_end)
                                                   .needsInputs(true)
                                                   .needsOutputs(true)

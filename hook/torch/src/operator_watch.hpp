@@ -17,6 +17,8 @@ class OperatorListener {
   /// `name` has no namespace, and stays valid until `operator_ended`.
   virtual void operator_starts(std::string_view name, std::span<const at::Tensor> inputs) = 0;
   virtual void operator_ended(std::span<const at::Tensor> outputs) = 0;
+  /// Once every listener says so, operators run unwatched, and so faster.
+  virtual bool has_seen_enough() const = 0;
 };
 
 /// Tells `listener` of this thread's operators for as long as it lives.

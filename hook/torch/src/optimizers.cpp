@@ -52,6 +52,18 @@ std::optional<size_t> Optimizers::owner_of(const at::Tensor& parameter) const {
   return std::nullopt;
 }
 
+void Optimizers::describe_parameters(Hook& hook, const ModelIndex& models) {
+  size_t count = 0;
+  for (const optim::Optimizer* optimizer : optimizers_) {
+    for (const auto& group : optimizer->param_groups()) count += group.params().size();
+  }
+  if (std::exchange(described_, count) == count) return;
+  for (const StateTensor& state : models.tensors()) {
+    if (const std::optional<size_t> owner = owner_of(state.tensor))
+      hook.declare({.name = hook.name_of(state.id), .source = optimizer_name(*owner)});
+  }
+}
+
 void Optimizers::record_learning_rates(Hook& hook, size_t optimizer) const {
   if (!hook.due_roles().has(Role::learning_rate)) return;
   const std::vector<optim::OptimizerParamGroup>& groups = optimizers_[optimizer]->param_groups();

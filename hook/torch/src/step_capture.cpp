@@ -8,7 +8,7 @@
 
 namespace tensortap {
 
-StepCapture::StepCapture(Hook& hook, ModelIndex& models, const Optimizers& optimizers,
+StepCapture::StepCapture(Hook& hook, ModelIndex& models, Optimizers& optimizers,
                          LayerIds& layer_ids)
     : hook_(hook),
       models_(models),
@@ -133,15 +133,12 @@ void StepCapture::record_gradients() {
 }
 
 void StepCapture::update_begins(const StateTensor& parameter) {
-  if (std::exchange(progress(parameter).updated, true)) return;
-  const bool described = optimizers_.size() == 0 || !hook_.info_of(parameter.id).source.empty();
-  if (over() && described) return;
+  if (std::exchange(progress(parameter).updated, true) || over()) return;
   hook_.observe(Update::applied);
   const std::optional<size_t> optimizer = optimizers_.owner_of(parameter.tensor);
-  if (!optimizer) return;
-  if (!described)
-    hook_.declare({.name = hook_.name_of(parameter.id), .source = optimizer_name(*optimizer)});
-  if (stepped_.insert(*optimizer).second) optimizers_.record_learning_rates(hook_, *optimizer);
+  if (!optimizer || !stepped_.insert(*optimizer).second) return;
+  optimizers_.record_learning_rates(hook_, *optimizer);
+  optimizers_.describe_parameters(hook_, models_);
 }
 
 void StepCapture::record_loss(const at::Tensor& loss, const std::string& name) {

@@ -16,7 +16,7 @@ namespace tensortap {
 /// the step in an autograd graph hold a weak pointer, and do nothing.
 class StepCapture : public OperatorListener, public std::enable_shared_from_this<StepCapture> {
  public:
-  StepCapture(Hook& hook, ModelIndex& models, const Optimizers& optimizers, LayerIds& layer_ids);
+  StepCapture(Hook& hook, ModelIndex& models, Optimizers& optimizers, LayerIds& layer_ids);
 
   /// Starts listening. A shared_ptr must own the capture by then.
   void begin();
@@ -29,6 +29,7 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
 
   void operator_starts(std::string_view name, std::span<const at::Tensor> inputs) override;
   void operator_ended(std::span<const at::Tensor> outputs) override;
+  bool has_seen_enough() const override { return over(); }
 
  private:
   /// What has happened to one of `ModelIndex::tensors()` in this step.
@@ -53,7 +54,7 @@ class StepCapture : public OperatorListener, public std::enable_shared_from_this
 
   Hook& hook_;
   ModelIndex& models_;
-  const Optimizers& optimizers_;
+  Optimizers& optimizers_;
   Roles due_;
   ForwardTracer tracer_;
   bool tracing_ = false;
