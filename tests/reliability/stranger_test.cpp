@@ -181,6 +181,33 @@ TEST_F(Stranger, NoneOfHdf5sWaysToAnotherFileIsTaken) {
   refused();
 }
 
+TEST_F(Stranger, NoPluginIsLookedForAndTheProgramKeepsItsPluginPath) {
+  // The group's links go through a filter that HDF5 then forgets.
+  constexpr H5Z_filter_t number = 300;
+  const H5Z_func_t unchanged = [](auto, auto, auto, size_t bytes, auto, auto) { return bytes; };
+  const H5Z_class2_t filter{H5Z_CLASS_T_VERS, number, 1, 1, "test", nullptr, nullptr, unchanged};
+  H5Zregister(&filter);
+  replace(values, "0", [](hid_t file) {
+    const hid_t settings = H5Pcreate(H5P_GROUP_CREATE);
+    H5Pset_link_phase_change(settings, 0, 0);
+    H5Pset_filter(settings, number, H5Z_FLAG_MANDATORY, 0, nullptr);
+    H5Gclose(H5Gcreate2(file, "0", H5P_DEFAULT, settings, H5P_DEFAULT));
+    ASSERT_GE(H5Lcreate_soft("/", file, "0/w", H5P_DEFAULT, H5P_DEFAULT), 0);
+    H5Pclose(settings);
+  });
+  ASSERT_GE(H5Zunregister(number), 0);
+  H5PLprepend(outside.c_str());
+
+  EXPECT_THAT(read_all, fails_with<DamagedTrial>(values));
+  resize_file(attempt / values, 20);
+  EXPECT_THAT(read_all, fails_with<DamagedTrial>(values));
+  EXPECT_FALSE(opened_outside());
+  std::array<char, 4096> first{};
+  H5PLget(0, first.data(), first.size());
+  EXPECT_EQ(first.data(), outside);
+  H5PLremove(0);
+}
+
 TEST_F(Stranger, AStrayHighNumberTakesNoTime) {
   std::ofstream(attempt / "stats_4000000000.h5") << "x";
   create_directory(dir / "worker_0" / "attempt_4000000000");

@@ -44,6 +44,16 @@ TEST(Codec, ShrinksNormallyDistributedFloats) {
   std::vector<float> values(1 << 17);
   std::ranges::generate(values, [&] { return std::normal_distribution<float>(0, 0.02F)(random); });
   EXPECT_LT(encoded(floats(values).bytes, 4).size(), values.size() * 4 * 85 / 100);
+  std::vector<uint16_t> halves;  // bfloat16
+  for (const float value : values) halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
+  EXPECT_LT(encoded(array_of(DType::bfloat16, halves).bytes, 2).size(),
+            halves.size() * 2 * 68 / 100);
+  // As a ReLU leaves them, they take less than zstd alone makes of them.
+  for (float& value : values) value = std::max(value, 0.0F);
+  const std::vector<std::byte> raw = floats(values).bytes;
+  std::vector<std::byte> plain(raw.size());
+  EXPECT_LT(encoded(raw, 4).size(),
+            ZSTD_compress(plain.data(), plain.size(), raw.data(), raw.size(), 1));
 }
 
 TEST(Codec, RefusesAFlippedBit) {

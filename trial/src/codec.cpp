@@ -1,7 +1,9 @@
 #include <tensortap/codec.hpp>
 
+#define ZSTD_STATIC_LINKING_ONLY  // For ZSTD_c_literalCompressionMode, unchanged since 1.4.
 #include <zstd.h>
 
+#include <cstring>
 #include <memory>
 
 #include <tensortap/error.hpp>
@@ -31,6 +33,35 @@ struct Workspace {
   }
 };
 
+/// Whether a sample of the elements shows next to no runs, as in weights and unlike ReLU outputs.
+bool is_dense(std::span<const std::byte> elements, size_t width) {
+  constexpr size_t samples = 251;
+  const size_t stride = elements.size() / width / samples * width;
+  if (width > sizeof(float) || stride < 2 * width) return false;
+  size_t repeats = 0;
+  for (size_t at = 0; at < samples * stride; at += stride)
+    repeats += std::memcmp(&elements[at], &elements[at + width], width) == 0 ? 1 : 0;
+  return repeats < 4;
+}
+
+void configure(ZSTD_CCtx* context, std::span<const std::byte> elements, size_t width) {
+  const auto set = [&](ZSTD_cParameter parameter, int value) {
+    checked(ZSTD_CCtx_setParameter(context, parameter, value));
+  };
+  checked(ZSTD_CCtx_reset(context, ZSTD_reset_session_and_parameters));
+  checked(ZSTD_CCtx_setPledgedSrcSize(context, elements.size()));
+  set(ZSTD_c_compressionLevel, 1);
+  set(ZSTD_c_checksumFlag, 1);
+  if (width == 1) return;
+  // Planes of numbers hold few repeats, and short matches cost more than entropy coding does.
+  set(ZSTD_c_minMatch, 7);
+  set(ZSTD_c_hashLog, 6);
+  if (!is_dense(elements, width)) return;
+  // It looks for matches at few places, which by default would also turn entropy coding off.
+  set(ZSTD_c_targetLength, 16);
+  set(ZSTD_c_literalCompressionMode, 1);
+}
+
 }  // namespace
 
 size_t fill_chunk(const TensorView& tensor, const ChunkGrid& grid, int64_t chunk,
@@ -53,15 +84,7 @@ size_t encode_chunk(std::span<std::byte> buffer, size_t bytes, size_t width) {
   split_planes(buffer.data(), plane, width, planes);
 
   ZSTD_CCtx* context = workspace.context.get();
-  checked(ZSTD_CCtx_reset(context, ZSTD_reset_session_and_parameters));
-  checked(ZSTD_CCtx_setParameter(context, ZSTD_c_compressionLevel, 1));
-  checked(ZSTD_CCtx_setParameter(context, ZSTD_c_checksumFlag, 1));
-  if (width > 1) {
-    // Planes of numbers hold few repeats, and short matches cost more than entropy coding does.
-    checked(ZSTD_CCtx_setParameter(context, ZSTD_c_minMatch, 7));
-    checked(ZSTD_CCtx_setParameter(context, ZSTD_c_hashLog, 6));
-  }
-  checked(ZSTD_CCtx_setPledgedSrcSize(context, bytes));
+  configure(context, buffer.first(bytes), width);
   const size_t block = plane >= least_block_bytes ? plane : bytes;
   ZSTD_outBuffer out{buffer.data(), buffer.size(), 0};
   for (size_t at = 0; at < bytes; at += block) {

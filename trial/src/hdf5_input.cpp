@@ -20,23 +20,31 @@ constexpr size_t most_compression = 32768;
 constexpr size_t most_table_compression = 2048;
 constexpr size_t table_bytes_always_allowed = size_t{16} << 20;
 
-/// While this lives, HDF5 loads no plugin. A group may name any filter for its list of links.
+/// While this lives, HDF5 has nowhere to look for plugins. A group may name any filter for its list
+/// of links, and on a file that it cannot open HDF5 loads every plugin, even if they are disabled.
 class NoPlugins {
  public:
   NoPlugins() {
-    check(H5PLget_loading_state(&allowed_));
-    check(H5PLset_loading_state(0));
+    unsigned count = 0;
+    check(H5PLsize(&count));
+    while (count-- > 0) {
+      std::string& path = paths_.emplace_back(check(H5PLget(count, nullptr, 0)), '\0');
+      check(H5PLget(count, path.data(), path.size() + 1));
+      check(H5PLremove(count));
+    }
   }
-  ~NoPlugins() { H5PLset_loading_state(allowed_); }
+  ~NoPlugins() {
+    for (const std::string& path : paths_ | std::views::reverse) H5PLappend(path.c_str());
+  }
   NoPlugins(const NoPlugins&) = delete;
   NoPlugins& operator=(const NoPlugins&) = delete;
 
  private:
-  unsigned allowed_ = 0;
+  Session session_;
+  std::vector<std::string> paths_;
 };
 
 Id open_dataset(hid_t file, const std::string& name) {
-  const Session session;
   const NoPlugins no_plugins;
   const Id access(H5Pcreate(H5P_DATASET_ACCESS));
   const H5L_elink_traverse_t refuse = [](auto...) { return herr_t{-1}; };
@@ -170,7 +178,7 @@ hid_t OpenFiles::open(const std::filesystem::path& path) {
   }
   require_same_folder();
   require_plain_file(path);
-  const Session session;
+  const NoPlugins no_plugins;
   if (files_.size() == most_open_files) files_.erase(files_.begin());
   return files_.emplace_back(path, Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, H5P_DEFAULT))).second;
 }
