@@ -8,6 +8,7 @@
 #include <functional>
 
 #include <tensortap/hook_config.hpp>
+#include <tensortap/text.hpp>
 
 #include "json_values.hpp"
 
@@ -125,7 +126,9 @@ void read_hook(const Json& object, Parameters& parameters, HookConfig& config) {
   readers.insert({
       {"save_all", [&](const Json& v) { config.save_all = as_boolean(v); }},
       {"include_workers",
-       [&](const Json& v) { config.include_workers = parse_include_workers(as_text(v)); }},
+       [&](const Json& v) {
+         config.include_workers = parse_include_workers(squashed(as_text(v)));
+       }},
       {"export_tensorboard", [&](const Json& v) { config.export_tensorboard = as_boolean(v); }},
       {"tensorboard_dir", [&](const Json& v) { config.tensorboard_dir = as_text(v); }},
       {"dry_run", [&](const Json& v) { config.dry_run = as_boolean(v); }},

@@ -30,7 +30,7 @@ TEST(JsonConfig, ReadsFilesAsPeopleSaveThem) {
       R"("S3OutputPath": "s3://bucket", "LocalPath": "runs/a", "CollectionConfigurations": null,
          "HookParameters": {"save_all": "TRUE", "dry_run": 0, "save_steps": " 1, 2 ,3,",
            "end_step": null, "save_interval": 1e2, "include_regex": "a{1,2}, [b,c]",
-           "reductions": "mean, abs_max,l1_norm , abs_l2_norm", "include_workers": "all"}})");
+           "reductions": "mean, abs_max,l1_norm , abs_l2_norm", "include_workers": "All"}})");
   EXPECT_EQ(config.out_dir, "runs/a");
   EXPECT_TRUE(config.save_all);
   EXPECT_FALSE(config.dry_run);

@@ -45,6 +45,7 @@ TEST(Codec, ShrinksNormallyDistributedFloats) {
   std::ranges::generate(values, [&] { return std::normal_distribution<float>(0, 0.02F)(random); });
   EXPECT_LT(encoded(floats(values).bytes, 4).size(), values.size() * 4 * 85 / 100);
   std::vector<uint16_t> halves;  // bfloat16
+  halves.reserve(values.size());
   for (const float value : values) halves.push_back(std::bit_cast<uint32_t>(value) >> 16);
   EXPECT_LT(encoded(array_of(DType::bfloat16, halves).bytes, 2).size(),
             halves.size() * 2 * 68 / 100);

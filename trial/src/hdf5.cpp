@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <new>
 #include <string>
 
 #include <tensortap/error.hpp>
@@ -10,25 +9,34 @@
 namespace tensortap::hdf5 {
 namespace {
 
-std::recursive_mutex& library_mutex() {
+std::mutex& library_mutex() {
   // Taking it around fork() keeps a child from inheriting the library halfway through a call.
-  // The child is not the owner that locked it, so it starts over with a new one.
-  static std::recursive_mutex* const mutex = [] {
-    pthread_atfork([] { library_mutex().lock(); }, [] { library_mutex().unlock(); },
-                   [] { new (&library_mutex()) std::recursive_mutex; });
-    return new std::recursive_mutex;
+  static std::mutex* const mutex = [] {
+    const auto unlock = [] { library_mutex().unlock(); };
+    pthread_atfork([] { library_mutex().lock(); }, unlock, unlock);
+    return new std::mutex;
   }();
   return *mutex;
 }
 
+/// Sessions nest. A recursive mutex will not do, since a forked child could not unlock it.
+thread_local bool in_session = false;
+
 }  // namespace
 
-Session::Session() : lock_(library_mutex()) {
+Session::Session() {
+  if (in_session) return;
+  lock_ = std::unique_lock(library_mutex());
+  in_session = true;
   H5Eget_auto2(H5E_DEFAULT, &printer_, &printer_data_);
   H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
 }
 
-Session::~Session() { H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_); }
+Session::~Session() {
+  if (!lock_) return;
+  H5Eset_auto2(H5E_DEFAULT, printer_, printer_data_);
+  in_session = false;
+}
 
 void fail() {
   std::string message;

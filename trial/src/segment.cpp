@@ -168,9 +168,15 @@ std::span<const Record> Segment::records(uint32_t tensor) {
 
 std::vector<Record> Segment::records_from(size_t row) const {
   if (sealed_) return read_sealed(0, index_.back());
+  std::vector<std::span<const Record>> runs;
+  size_t count = 0;
+  for (const auto& [tensor, records] : by_tensor_) {
+    runs.emplace_back(std::ranges::lower_bound(records, row, {}, &Record::step), records.end());
+    count += runs.back().size();
+  }
   std::vector<Record> all;
-  for (const auto& [tensor, records] : by_tensor_)
-    all.insert(all.end(), std::ranges::lower_bound(records, row, {}, &Record::step), records.end());
+  all.reserve(count);
+  for (const std::span<const Record> run : runs) all.insert(all.end(), run.begin(), run.end());
   return all;
 }
 
