@@ -26,6 +26,7 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+include(cmake/Sanitizers.cmake)
 
 set(tensortap_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/tensortap)
 

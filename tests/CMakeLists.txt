@@ -22,6 +22,12 @@ tensortap_tests(analyzer tensortap::analyzer tensortap::hook)
 tensortap_tests(reliability tensortap::hook HDF5::HDF5 tensortap_xxhash ${CMAKE_DL_LIBS})
 # It stands in for some of the C library's calls, to make them fail.
 set_target_properties(test_reliability PROPERTIES ENABLE_EXPORTS ON)
+if(NOT TENSORTAP_SANITIZE)
+  set_tests_properties(test_reliability PROPERTIES RUN_SERIAL ON)  # One of its promises is a time.
+endif()
+if(TENSORTAP_SANITIZE MATCHES fuzzer)
+  add_subdirectory(fuzz)
+endif()
 if(Torch_FOUND)
   tensortap_tests(hook/torch tensortap::analyzer tensortap::torch)
   set_target_properties(test_hook_torch PROPERTIES UNITY_BUILD ON)
