@@ -229,7 +229,12 @@ bool Hook::close() {
   state.closed = true;
   if (!state.pipeline) return true;
   std::string failure;
-  state.pipeline->run([&](Writer& writer) { failure = writer.close(state.counters); });
+  state.pipeline->run([&](Writer& writer) {
+    for (const auto& [text, seen] : state.reported) {
+      if (seen.second) writer.note(*seen.second);
+    }
+    failure = writer.close(state.counters);
+  });
   state.pipeline.reset();
   state.intact = failure.empty();
   if (!state.intact)
@@ -259,9 +264,16 @@ void Hook::observe(Update update) {
 void Hook::report(Note::Kind kind, const std::string& text) {
   const auto held = lock();
   State& state = *state_;
-  if (!state.active() || !state.reported.insert(text).second) return;
-  if (kind == Note::Kind::gap) warn(text + "; training goes on");
+  if (!state.active()) return;
   const Note note{kind, text, mode(), state.counters, state.counters[Mode::global]};
+  auto& [first_step, again] = state.reported.try_emplace(text, -1, std::nullopt).first->second;
+  if (first_step >= 0) {
+    if (kind == Note::Kind::gap && note.last_step > first_step)
+      (again ? *again : again.emplace(note)).last_step = note.last_step;
+    return;
+  }
+  first_step = note.last_step;
+  if (kind == Note::Kind::gap) warn(text + "; training goes on");
   if (state.pipeline) state.pipeline->send([note](Writer& writer) { writer.note(note); });
 }
 

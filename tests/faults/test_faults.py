@@ -136,6 +136,12 @@ def learning_rate_100_times_too_high(out, fault):
     Loop(out, model, SGD(model.parameters(), 10 if fault else 0.1), nn.MSELoss(), data).train()
 
 
+@expect("divergence", "CrossEntropyLoss_output_0", 1)
+def learning_rate_so_high_that_it_saturates_units_first(out, fault):
+    model = Net(nn.Tanh())
+    Loop(out, model, Adam(model.parameters(), 0.5 if fault else 0.005)).train()
+
+
 @expect("exploding_tensor", "activation_gradient/fc1_output_0", 0, "loss scale collapses")
 def every_float16_step_overflows(out, fault):
     def steep(x):

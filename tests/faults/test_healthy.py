@@ -55,6 +55,13 @@ def layers_that_start_at_zero_under_a_warm_up_and_decay(out):
     loop.train(100, after=scheduler.step)
 
 
+def a_layer_scale_that_starts_tiny(out):
+    model = Net(middle=nn.LayerNorm(64))
+    model.scale = nn.Parameter(torch.full((CLASSES,), 1e-6))
+    model.last = lambda x: x + x.tanh() * model.scale
+    Loop(out, model, Adam(model.parameters(), 3e-3)).train()
+
+
 def warm_restarts(out):
     loop = Loop(out, Net())
     loop.train(150, after=lr_scheduler.CosineAnnealingWarmRestarts(loop.optimizer, 40).step)
@@ -152,6 +159,7 @@ def ten_steps(out):
         masked_logits,
         attention_masks,
         layers_that_start_at_zero_under_a_warm_up_and_decay,
+        a_layer_scale_that_starts_tiny,
         warm_restarts,
         a_bias_before_batch_norm,
         sparse_embedding_gradients,

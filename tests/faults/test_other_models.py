@@ -1,4 +1,4 @@
-"""No false alarm on ordinary models. TENSORTAP_SOAK=1 runs every optimizer, longer, with 3 seeds."""
+"""No false alarm on ordinary models. TENSORTAP_SOAK=1 runs every optimizer, with three seeds."""
 
 import itertools
 import os

@@ -23,12 +23,13 @@ class Climb {
     if (first_ == 0) return;
     level_ += (std::min(loss, 10 * first_) - level_) / 10;
     if (level_ < 0.8 * first_ && loss < first_) finding_.reset();  // It has learnt after all.
+    follow_weights(view, record);
     if (loss <= 2 * first_) {
       start_.reset();
-      weights_before_ = view.facts.weight_norm;
+      if (!growth_) weights_before_ = view.facts.weight_norm;
       return;
     }
-    if (!start_ && std::isfinite(loss)) start_ = {view.finding(record), 0, 0};
+    if (!start_ && std::isfinite(loss)) start_ = {growth_.value_or(view.finding(record)), 0, 0};
     if (!start_) return;
     ++start_->steps;
     if (std::isfinite(loss)) start_->peak = std::max(start_->peak, loss);
@@ -47,6 +48,16 @@ class Climb {
     size_t steps;
     double peak;
   };
+
+  /// Weights may swell for some steps before the loss does, and kill or saturate units meanwhile.
+  void follow_weights(const StepView& view, const Record& loss) {
+    const double last = std::exchange(last_weights_, view.facts.weight_norm);
+    if (last == 0 || last_weights_ < 1.05 * last || level_ < 0.9 * first_) {
+      growth_.reset();
+    } else if (!growth_) {
+      growth_.emplace(view.finding(loss)).order = 0;
+    }
+  }
 
   void describe(const StepView& view, double loss) {
     const int64_t began = start_->finding.step.global_step();
@@ -68,6 +79,9 @@ class Climb {
   /// The recent mean, in which a peak soon fades.
   double level_ = 0;
   double weights_before_ = 0;
+  double last_weights_ = 0;
+  /// The first of the steps, up to now, at which the weights grew fast and nothing was learnt.
+  std::optional<Finding> growth_;
   std::optional<Excursion> start_;
   std::optional<Finding> finding_;
 };
@@ -114,7 +128,7 @@ RuleSpec divergence() {
           .advice = "Lower the learning rate, by ten times at first, or warm it up.",
           .parameters = Selection::with_parameters({{"factor", "10", "times the first loss"}}),
           .create = create_rule<Divergence>,
-          .follows_from = {"spike", "gradients_not_cleared"}};
+          .follows_from = {"spike", "gradients_not_cleared", "weight_update_ratio"}};
 }
 
 }  // namespace tensortap

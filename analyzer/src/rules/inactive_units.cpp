@@ -32,12 +32,16 @@ class InactiveUnits : public Rule {
 
   void observe(const StepView& view) override {
     if (!may_train(view.step.mode)) return;
-    if (!first_step_ && !selection_.of(view).empty()) first_step_ = view.step;
+    if (!first_step_ && !selection_.of(view).empty()) {
+      first_step_ = view.step;
+      first_weights_ = view.facts.weight_norm;
+    }
     for (const Record& record : selection_.of(view)) {
       const std::optional<double> share = record.inactive_units(activity_);
       if (!share || !record.stats.all_finite() || !judges(view, record)) continue;
-      // The first reading takes some steps to gather, and stands for them.
-      const bool first = read_.insert(record.tensor).second;
+      // The first reading takes some steps to gather, and stands for them unless much has changed.
+      const bool first =
+          read_.insert(record.tensor).second && view.facts.weight_norm <= 1.2 * first_weights_;
       streaks_.observe(view, record, *share > share_, *share, first ? &*first_step_ : nullptr);
       const Streak* streak = streaks_.current(record);
       if (streak == nullptr) continue;
@@ -80,6 +84,7 @@ class InactiveUnits : public Rule {
   Selection selection_;
   Streaks streaks_;
   std::optional<Step> first_step_;
+  double first_weights_ = 0;
   std::set<uint32_t> read_;
   /// As of each tensor's last reading.
   std::map<std::string, bool> grave_;

@@ -48,20 +48,21 @@ class VanishingGradient : public Rule {
 }  // namespace
 
 RuleSpec vanishing_gradient() {
-  return {.name = "vanishing_gradient",
-          .severity = Severity::warning,
-          .criterion =
-              "The mean magnitude of the nonzero elements of a weight's gradient stays "
-              "under the threshold.",
-          .advice =
-              "Look for sigmoid or tanh layers after this one, and try normalization, "
-              "residual connections or a larger initialization.",
-          .parameters =
-              Selection::with_parameters({{"threshold", "1e-7", "the least healthy mean magnitude"},
-                                          {"num_steps", "10", "saved steps in a row"}}),
-          .create = create_rule<VanishingGradient>,
-          .follows_from = {"dead_relu", "saturated_activation", "divergence", "spike",
-                           "softmax_before_loss", "exploding_tensor"}};
+  return {
+      .name = "vanishing_gradient",
+      .severity = Severity::warning,
+      .criterion =
+          "The mean magnitude of the nonzero elements of a weight's gradient stays "
+          "under the threshold.",
+      .advice =
+          "Look for sigmoid or tanh layers after this one, and try normalization, "
+          "residual connections or a larger initialization.",
+      .parameters =
+          Selection::with_parameters({{"threshold", "1e-7", "the least healthy mean magnitude"},
+                                      {"num_steps", "10", "saved steps in a row"}}),
+      .create = create_rule<VanishingGradient>,
+      .follows_from = {"dead_relu", "saturated_activation", "divergence", "spike",
+                       "softmax_before_loss", "exploding_tensor", "poor_weight_initialization"}};
 }
 
 }  // namespace tensortap

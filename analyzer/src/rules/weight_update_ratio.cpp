@@ -8,6 +8,9 @@
 namespace tensortap {
 namespace {
 
+/// A weight that starts this small, as a layer scale or a last layer may, is meant to grow fast.
+constexpr double tiny = 2e-3;
+
 class WeightUpdateRatio : public Rule {
  public:
   explicit WeightUpdateRatio(const RuleParameters& parameters)
@@ -24,8 +27,8 @@ class WeightUpdateRatio : public Rule {
       Weight& weight = state_of(weights_, record);
       if (const std::optional<double> update = record.update_size(); update && weight.square > 0)
         judge(view, record, *update / std::sqrt(weight.square), weight);
-      weight.started_at_zero |= record.stats.l1 == 0;
       weight.square = mean_square(record.stats);
+      weight.started_tiny |= weight.square < tiny * tiny;
     }
     // The steps before the first update were accumulating gradients for it.
     if (view.step.update != Update::unseen && !std::exchange(updates_show_, true))
@@ -52,12 +55,12 @@ class WeightUpdateRatio : public Rule {
  private:
   struct Weight {
     double square = 0;
-    bool started_at_zero = false;
+    bool started_tiny = false;
   };
 
   void judge(const StepView& view, const Record& record, double ratio, const Weight& weight) {
     if (!std::isfinite(ratio)) return;
-    too_large_.observe(view, record, ratio > most_ && !weight.started_at_zero, ratio, &last_step_);
+    too_large_.observe(view, record, ratio > most_ && !weight.started_tiny, ratio, &last_step_);
     // The sample may miss the few elements that a sparse gradient moves, and one that is rounding
     // noise moves none.
     const Record* gradient = view.gradient_of(record);

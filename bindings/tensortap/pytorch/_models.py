@@ -82,7 +82,7 @@ class Model:
         self._listening = False
         self._tables: list[Any] = []
         self._members: list[object] = [self]
-        """What the tables held at the last rebuild. Before the first, something that they do not."""
+        """What the tables held at the last rebuild. Before the first, something else."""
         self._reported: set[int] = set()
 
     def layer_names(self) -> dict[int, str]:
