@@ -29,6 +29,9 @@ Visit = Callable[[Tensors], float | None]
 class TorchLoop(Loop):
     """Loops share their parameters, so that memory treats them alike."""
 
+    peer: Any = None
+    """Another tool's hook."""
+
     def __init__(self, model: nn.Module, batch: torch.Tensor, visit: Visit | None = None) -> None:
         shared: dict[int, Any] = {id(parameter): parameter for parameter in model.parameters()}
         self.model = copy.deepcopy(model, shared)
@@ -96,7 +99,7 @@ def gzipped(path: Path, tensors: Tensors) -> None:
 def under_smdebug(model: nn.Module, batch: torch.Tensor, directory: Path, six: bool) -> TorchLoop:
     loop = TorchLoop(copy.deepcopy(model), batch)  # It hooks the parameters themselves.
     reductions = smd.ReductionConfig(["min", "max", "mean", "std"], norms=["l1", "l2"])
-    hook = smd.Hook(
+    loop.peer = hook = smd.Hook(
         str(directory),
         save_config=smd.SaveConfig(save_interval=1),
         include_collections=STATE,

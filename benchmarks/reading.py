@@ -15,7 +15,6 @@ from unittest import mock
 import smdebug.trials
 import torch
 from pytorch_steps import TorchLoop, under_smdebug
-from smdebug.core.singleton_utils import get_hook
 from steps import CAPTURES
 from timing import Figure, in_turns, ratios, row, timed
 from workloads import mlp
@@ -153,7 +152,7 @@ def record_both(scratch: Path, capture: str, steps: int) -> tuple[Path, Path]:
         loop.step()
     assert loops[0].hook
     loops[0].hook.close()
-    get_hook()._cleanup()
+    loops[1].peer._cleanup()
     return ours, theirs
 
 
