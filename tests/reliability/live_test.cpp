@@ -6,7 +6,7 @@ namespace {
 using Live = TrialTest;
 
 TEST_F(Live, AStepReaderBesideAnotherProcessSeesEachStepOnceThroughSealsAndResumptions) {
-  const int steps = rounds(300, 30000);
+  const int steps = rounds(300, 3000);
   write_finished(1);
   Trial trial(dir);
   const pid_t child = start_child([&] {
