@@ -26,8 +26,7 @@ int64_t stopping_step(const Trial& trial, std::chrono::duration<double> now) {
   }
   const Step last = trial.step(steps.back());
   const double ahead = std::max(now.count() - last.start_time, 0.0) + seconds_of_notice;
-  return last.global_step() - last.counters[Mode::eval] - last.counters[Mode::predict] + 2 +
-         std::llround(ahead / shortest);
+  return last.counters.trained() + 2 + std::llround(ahead / shortest);
 }
 
 void ask_to_stop(const Trial& trial, const Finding& finding) {

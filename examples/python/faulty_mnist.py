@@ -11,7 +11,7 @@ import tensortap.pytorch as tt
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--out-dir", default="runs/faulty_mnist")
-parser.add_argument("--report", default="report.html")
+parser.add_argument("--report", default="runs/faulty_mnist.html")
 options = parser.parse_args()
 
 torch.manual_seed(0)

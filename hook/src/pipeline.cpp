@@ -1,11 +1,12 @@
 #include "pipeline.hpp"
 
 #include <pthread.h>
-#include <unistd.h>
 
-#include <atomic>
 #include <csignal>
 #include <future>
+#include <utility>
+
+#include "ending.hpp"
 
 namespace tensortap {
 namespace {
@@ -17,6 +18,10 @@ constexpr std::chrono::milliseconds tick(100);
 
 /// And this often while the next in line is waiting for a GPU.
 constexpr std::chrono::milliseconds gpu_tick(2);
+
+/// Waking a thread costs as much as copying 100 KB, so small chunks wait for more, or for the
+/// step's end.
+constexpr size_t bytes_worth_waking_for = size_t{4} << 20;
 
 /// What a chunk takes besides its buffer: its header, and its place in the queues.
 constexpr size_t chunk_overhead = 512;
@@ -33,57 +38,6 @@ std::thread start_thread(const auto& work) {
   });
 }
 
-/// A C++ program runs no destructor of a hook on its stack when it ends by `exit`, an uncaught
-/// exception or Ctrl-C. These wait until every pipeline has written what it was sent. They take no
-/// lock, since the thread that is ending the program may hold any.
-namespace ending {
-
-std::atomic<bool> begun = false;
-std::atomic<bool> by_ctrl_c = false;
-/// The pipelines that have yet to answer.
-std::atomic<int> awaited = 0;
-
-void wait() {
-  begun = true;
-  const Clock::time_point limit = Clock::now() + std::chrono::seconds(30);
-  while (awaited > 0 && Clock::now() < limit) std::this_thread::sleep_for(gpu_tick);
-  if (by_ctrl_c) kill(getpid(), SIGINT);
-}
-
-void answer() {
-  if (--awaited == 0 && by_ctrl_c) kill(getpid(), SIGINT);
-}
-
-/// Returns, so that the thread lets go of its locks. A second Ctrl-C ends the program at once.
-void on_ctrl_c(int /*signal*/) {
-  struct sigaction current{};
-  sigaction(SIGINT, nullptr, &current);
-  if (current.sa_handler != on_ctrl_c) return;  // A later handler is passing the signal on.
-  std::signal(SIGINT, SIG_DFL);
-  by_ctrl_c = begun = true;
-  if (awaited == 0) kill(getpid(), SIGINT);
-}
-
-void join() {
-  ++awaited;
-  static const std::terminate_handler terminate = [] {
-    std::atexit(wait);
-    pthread_atfork(nullptr, nullptr, [] {
-      awaited = 0;
-      begun = by_ctrl_c = false;
-    });
-    return std::set_terminate([] {
-      wait();
-      terminate();
-    });
-  }();
-  // A program that handles Ctrl-C, as Python does, is left to it.
-  struct sigaction current{};
-  sigaction(SIGINT, nullptr, &current);
-  if (current.sa_handler == SIG_DFL) std::signal(SIGINT, on_ctrl_c);
-}
-
-}  // namespace ending
 }  // namespace
 
 Pipeline::Pipeline(std::unique_ptr<Writer> writer, size_t max_bytes)
@@ -131,12 +85,15 @@ void Pipeline::send(Chunk chunk) {
   static const size_t wanted = std::clamp(std::thread::hardware_concurrency() / 4, 1U, 8U);
   while (compressors_.size() < wanted)
     compressors_.push_back(start_thread([this] { compress_loop(); }));
-  {
-    const std::scoped_lock lock(mutex_);
-    batch_bytes_ += chunk_overhead;
-    uncompressed_.push_back(&std::get<Chunk>(queue_.emplace_back(std::move(chunk))));
-  }
-  compressible_.notify_one();
+  const std::scoped_lock lock(mutex_);
+  batch_bytes_ += chunk_overhead;
+  unannounced_bytes_ += BufferPool::bytes(chunk.buffer).size();
+  uncompressed_.push_back(&std::get<Chunk>(queue_.emplace_back(std::move(chunk))));
+  if (unannounced_bytes_ >= bytes_worth_waking_for) announce_chunks();
+}
+
+void Pipeline::announce_chunks() {
+  if (std::exchange(unannounced_bytes_, 0) > 0) compressible_.notify_all();
 }
 
 void Pipeline::send(PendingStep step) {
@@ -144,6 +101,7 @@ void Pipeline::send(PendingStep step) {
   wait_for_room(lock, step.bytes());
   batch_bytes_ += step.bytes();
   queue_.emplace_back(std::move(step));
+  announce_chunks();
 }
 
 void Pipeline::send(Task task) {
@@ -204,7 +162,7 @@ void Pipeline::write_loop() {
   while (!stopping_ || !queue_.empty()) {
     const bool ready = front_is_ready();
     if (ready) write_front(lock);
-    if (ending::begun && !answered_) answer_ending(lock);
+    if (ending::has_begun() && !answered_) answer_ending(lock);
     // Steps that are waiting go in before the flush, unless they keep coming.
     const Clock::time_point now = Clock::now();
     if (now >= (front_is_ready() ? next_flush + tick : next_flush)) {
@@ -213,6 +171,7 @@ void Pipeline::write_loop() {
       lock.lock();
       next_flush = now + tick;
     } else if (!ready) {
+      announce_chunks();
       writable_.wait_until(lock,
                            queue_.empty() ? next_flush : std::min(next_flush, now + gpu_tick));
     }
@@ -231,7 +190,8 @@ void Pipeline::compress_loop() {
     const Chunk::Encoded encoded = chunk->encode();
     lock.lock();
     chunk->encoded = encoded;
-    writable_.notify_one();
+    if (encoded.size >= bytes_worth_waking_for / 64 || uncompressed_.empty())
+      writable_.notify_one();
   }
 }
 

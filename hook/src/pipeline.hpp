@@ -38,6 +38,8 @@ class Pipeline {
   using Item = std::variant<Chunk, PendingStep, Task>;
 
   void wait_for_room(std::unique_lock<std::mutex>& lock, size_t bytes);
+  /// Wakes the compressing threads, if there are chunks that they have not been told of.
+  void announce_chunks();
   bool front_is_ready();
   void write_front(std::unique_lock<std::mutex>& lock);
   /// Once all is written that had been sent when the program began to end, flushes and says so.
@@ -57,6 +59,7 @@ class Pipeline {
   /// A deque leaves its elements in place, so chunks are compressed without the lock.
   std::deque<Item> queue_;
   std::deque<Chunk*> uncompressed_;
+  size_t unannounced_bytes_ = 0;
   size_t batch_bytes_ = 0;
   bool stopping_ = false;
   /// For `answer_ending`: how many of those items are left, and whether it is done.

@@ -16,8 +16,7 @@ bool StopWatcher::should_stop(const StepCounters& counters) {
     request_ = StopRequest::read(directory_);
     if (request_ == stale_) request_.reset();
   }
-  const int64_t trained = counters[Mode::global] - counters[Mode::eval] - counters[Mode::predict];
-  if (!stopping_ && request_ && (alone_ || trained >= request_->step)) {
+  if (!stopping_ && request_ && (alone_ || counters.trained() >= request_->step)) {
     stopping_ = true;
     warn("the analyzer asks this run to stop: " + request_->reason);
   }

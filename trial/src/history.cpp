@@ -21,7 +21,7 @@ StepCounters History::at_training_step(int64_t step) const {
   // A loop that never names a mode trains in Mode::global.
   const bool has_train_mode = std::ranges::count(steps_, Mode::train, &Step::mode) > 0;
   const auto trained = [&](const StepCounters& at) {
-    return has_train_mode ? at[Mode::train] : at[Mode::global] - at[Mode::eval] - at[Mode::predict];
+    return has_train_mode ? at[Mode::train] : at.trained();
   };
   const auto first_hidden = std::ranges::find_if(
       steps_, [&](const Step& row) { return trained(row.counters.after(row.mode)) > step; });

@@ -66,6 +66,7 @@ void TrialData::find_workers() {
     workers_.push_back(std::make_unique<WorkerLog>(entry.path(), tensors, files, range_));
   }
   if (workers_.size() == known) return;
+  for (const auto& worker : workers_) worker->share_memory_among(workers_.size());
   std::ranges::sort(workers_, {}, [](const auto& worker) {
     const std::string_view name = worker->name();
     return std::tuple(!worker->ranked(), worker->ranked() ? name.size() : 0, name);

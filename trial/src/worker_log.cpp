@@ -10,7 +10,7 @@
 namespace tensortap {
 namespace {
 
-/// About 80 MB.
+/// About 80 MB, for all of a trial's workers together.
 constexpr size_t most_records_remembered = size_t{1} << 19;
 
 /// The counters after the attempt's last step, if it shows any.
@@ -129,7 +129,7 @@ std::optional<Stretch> WorkerLog::find(int64_t step, Mode mode) const {
 std::span<const Record> WorkerLog::records(const Stretch& stretch, uint32_t tensor) {
   const auto own = stretch.attempt->own_numbers.find(tensor);
   if (own == stretch.attempt->own_numbers.end()) return {};
-  if (remembered_ > most_records_remembered) {
+  if (remembered_ > most_records_remembered / sharers_) {
     for (const Stretch& each : stretches_) each.segment->forget();
     remembered_ = 0;
   }

@@ -48,6 +48,8 @@ class WorkerLog {
   std::optional<Stretch> find(int64_t step, Mode mode) const;
   /// The records in `stretch` of the tensor with this shared number. Valid until the next call.
   std::span<const Record> records(const Stretch& stretch, uint32_t tensor);
+  /// Says how many workers share the memory for such records.
+  void share_memory_among(size_t workers) { sharers_ = workers; }
 
  private:
   bool has_live_writer() const;
@@ -68,6 +70,7 @@ class WorkerLog {
   TrialState state_ = TrialState::interrupted;
   std::string damage_;
   size_t remembered_ = 0;
+  size_t sharers_ = 1;
 };
 
 /// Stats::merge for counts that a stranger may have chosen.

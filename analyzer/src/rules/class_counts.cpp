@@ -107,8 +107,7 @@ ClassTally& ClassCounts::current(const Step& step) {
     if (std::has_single_bit(++training_steps_)) older_ = std::exchange(newer_, {});
     return newer_;
   }
-  const int64_t trained =
-      step.global_step() - step.counters[Mode::eval] - step.counters[Mode::predict];
+  const int64_t trained = step.counters.trained();
   if (std::exchange(evaluated_after_, trained) != trained) evaluation_ = {};
   return evaluation_;
 }

@@ -18,8 +18,7 @@ void Passes::observe(const StepView& view) {
       if (!first_training_loss_) first_training_loss_ = loss;
       continue;
     }
-    const int64_t trained =
-        step.global_step() - step.counters[Mode::eval] - step.counters[Mode::predict];
+    const int64_t trained = step.counters.trained();
     if (std::exchange(trained_, trained) != trained) {
       passes_.push_back({view.finding(record), loss, training_.count > 0 ? training_.mean : NAN});
       training_ = evaluation_ = {};

@@ -22,6 +22,10 @@ struct StepCounters {
 
   int64_t& operator[](Mode mode) { return by_mode[static_cast<size_t>(mode)]; }
   int64_t operator[](Mode mode) const { return by_mode[static_cast<size_t>(mode)]; }
+  /// How many of them may have trained, in whichever mode the loop names that.
+  int64_t trained() const {
+    return (*this)[Mode::global] - (*this)[Mode::eval] - (*this)[Mode::predict];
+  }
   /// The counters once a step of `mode` has gone by.
   StepCounters after(Mode mode) const {
     StepCounters next = *this;

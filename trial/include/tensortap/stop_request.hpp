@@ -10,7 +10,7 @@ namespace tensortap {
 
 /// Asks the run that writes a trial to stop.
 struct StopRequest {
-  /// The first global step that is not to be run. Naming one lets all workers stop together.
+  /// The first training step that is not to be run. Naming one lets all workers stop together.
   int64_t step = 0;
   /// In nanoseconds since the Unix epoch. It tells this request from an earlier run's.
   int64_t time = 0;
