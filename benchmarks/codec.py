@@ -16,7 +16,7 @@ import tensortap
 
 
 def trained_tensors(directory: Path) -> dict[str, torch.Tensor]:
-    flags = ["--epochs", "5", "--collections", "weights,layers", "--save-interval", "30"]
+    flags = ["--epochs", "5", "--collections", "weights,layers,inputs", "--save-interval", "30"]
     subprocess.run(["mnist", "--out-dir", directory, *flags], check=True, capture_output=True)
     trial = tensortap.create_trial(directory)
 
@@ -25,7 +25,13 @@ def trained_tensors(directory: Path) -> dict[str, torch.Tensor]:
         step = tensor.steps(tensortap.modes.TRAIN)[-1]
         return torch.from_numpy(tensor.value(step, tensortap.modes.TRAIN))
 
-    return {"trained weights": last("Net_hidden.weight"), "ReLU outputs": last("relu_output_0")}
+    torch.manual_seed(0)
+    maps = torch.nn.Conv2d(1, 32, 3)(last("Net_input_0").view(-1, 1, 28, 28)).relu().detach()
+    return {
+        "trained weights": last("Net_hidden.weight"),
+        "ReLU outputs": last("relu_output_0"),
+        "ReLU maps of digits": maps,
+    }
 
 
 def compare(name: str, tensor: torch.Tensor) -> None:
@@ -47,8 +53,8 @@ def compare(name: str, tensor: torch.Tensor) -> None:
         remarks = [speed, *ratios(figures[call], {peer: figures[peer] for peer in peers})]
         if call == "encode":
             remarks.append(
-                f"size {size / tensor.nbytes:.3f} of raw, against {len(packed) / tensor.nbytes:.3f} "
-                f"and {sizes['plain_zstd'].value / tensor.nbytes:.3f}"
+                f"size {size / tensor.nbytes:.3f} of raw; ZipNN {len(packed) / tensor.nbytes:.3f}, "
+                f"plain zstd {sizes['plain_zstd'].value / tensor.nbytes:.3f}"
             )
         row(f"{call} {name}, {str(tensor.dtype).removeprefix('torch.')}", figures[call], *remarks)
 

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 import torch
 from keras import layers
-from steps import CAPTURES, Loop, settings
+from steps import CAPTURES, Loop, settings, turns_of
 from timing import Figure, added, in_turns, ratios, row
 
 from tensortap.keras import KerasHook
@@ -71,7 +71,6 @@ class KerasLoop(Loop):
         self._callback = None
         if directory:
             self.hook = self._callback = KerasHook(directory, **CAPTURES[directory.name])
-            self.drains = directory.name == "whole"
             self._callback.set_model(model)
             self._callback.on_train_begin()
 
@@ -94,7 +93,7 @@ if __name__ == "__main__":
         batch, scratch = torch.rand(shape, dtype=getattr(torch, dtype)), Path(sys.argv[1], "keras")
         loops = {"plain": KerasLoop(model, batch)}
         loops |= {capture: KerasLoop(model, batch, scratch / capture) for capture in CAPTURES}
-        samples = in_turns({key: loop.turn for key, loop in loops.items()}, 10 if main else 2)
+        samples = in_turns(turns_of(loops), 10 if main else 2)
         for loop in loops.values():
             loop.close()
         step = Figure.of(samples["plain"])

@@ -13,7 +13,7 @@ import h5py
 import native
 import smdebug.pytorch as smd
 import torch
-from steps import CAPTURES, STATE, Loop, settings
+from steps import CAPTURES, STATE, Loop, settings, turns_of
 from timing import Figure, added, in_turns, ratios, row
 from torch import nn
 from torch.utils.tensorboard import SummaryWriter
@@ -46,7 +46,6 @@ class TorchLoop(Loop):
         hook.register_module(self.model)
         hook.register_loss(self.criterion)
         hook.wrap_optimizer(self.optimizer)
-        self.drains = directory.name == "whole"
         return self
 
     def step(self) -> None:
@@ -136,7 +135,7 @@ def compare(label: str, model: nn.Module, batch: torch.Tensor, scratch: Path, ma
     loops |= {"no hook": loop(), **peers(model, batch, scratch)} if main else {}
     room = [torch.zeros(p.nbytes, dtype=torch.uint8) for p in model.parameters()]
     floors = {"a read": loop(read), "a copy": loop(functools.partial(copy_into, room))}
-    turns = {name: each.turn for name, each in loops.items()}
+    turns = turns_of(loops)
     samples = in_turns(
         turns | {name: each.floor_turn for name, each in floors.items()}, 45 if main else 6
     )

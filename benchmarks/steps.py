@@ -1,16 +1,17 @@
 """What the PyTorch and Keras step benchmarks share: the captures, and how a loop is timed."""
 
 import abc
+import functools
 import itertools
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
-from timing import EFFORT
+from timing import EFFORT, Turn
 
 import tensortap
 from tensortap._hook import BaseHook
@@ -25,6 +26,11 @@ CAPTURES: dict[str, dict[str, Any]] = {
 }
 
 
+def turns_of(loops: Mapping[str, "Loop"]) -> dict[str, Turn]:
+    turns: dict[str, Turn] = {name: loop.turn for name, loop in loops.items()}
+    return turns | {"whole": functools.partial(loops["whole"].drained_turn, loops["plain"])}
+
+
 def settings(models: Iterable[str]) -> Iterator[tuple[str, str, str, bool]]:
     """Sets the threads, and gives a label, a model, a dtype, and whether it is the main setting."""
     cores = len(os.sched_getaffinity(0))
@@ -37,8 +43,6 @@ def settings(models: Iterable[str]) -> Iterator[tuple[str, str, str, bool]]:
 
 class Loop(abc.ABC):
     hook: BaseHook | None = None
-    drains = False
-    """Whether to wait for the disk between turns, so that the buffer has room."""
 
     @abc.abstractmethod
     def step(self) -> None: ...
@@ -50,10 +54,16 @@ class Loop(abc.ABC):
             start = time.perf_counter()
             self.step()
             seconds = time.perf_counter() - start
-            if self.hook and self.drains:
-                self.hook.flush()
             if time.perf_counter() - began > 0.015:
                 break
+        return seconds
+
+    def drained_turn(self, plain: "Loop") -> float:
+        """Leaves the buffer empty. The step after such a wait is slow, and is not timed."""
+        assert self.hook
+        seconds = self.turn()
+        self.hook.flush()
+        plain.step()
         return seconds
 
     def close(self) -> None:

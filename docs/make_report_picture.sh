@@ -8,4 +8,4 @@ cd "$scratch"
 
 python "$docs/../examples/python/faulty_mnist.py"
 chromium --headless --no-sandbox --host-resolver-rules='MAP * ~NOTFOUND' --user-data-dir=profile \
-  --hide-scrollbars --window-size=1100,1050 --screenshot="$docs/report.png" report.html
+  --hide-scrollbars --window-size=1100,1050 --screenshot="$docs/report.png" runs/faulty_mnist.html

@@ -5,11 +5,12 @@ set -euo pipefail
 
 root=$(cd "$(dirname "$0")/.." && pwd -P)
 packages=(cmake g++ ninja-build libcli11-dev libfmt-dev libgmock-dev libhdf5-dev libhwy-dev
-  libpcre2-dev libxxhash-dev libzstd-dev nlohmann-json3-dev git python3-dev python3-venv)
+  libpcre2-dev libxxhash-dev libzstd-dev nlohmann-json3-dev git python3-dev python3-venv
+  chromium fonts-dejavu-core) # The last two are for the tests of the report's page.
 if ! dpkg -s "${packages[@]}" >/dev/null 2>&1; then
   as_root=$([[ $EUID -eq 0 ]] || echo sudo)
   $as_root apt-get update -qq
-  $as_root apt-get install -y -qq "${packages[@]}"
+  $as_root apt-get install -y -qq --no-install-recommends "${packages[@]}"
 fi
 
 export PATH=/usr/bin:/bin
