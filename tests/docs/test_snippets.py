@@ -1,4 +1,4 @@
-"""Every Python block in the manual runs, every C++ block compiles, and every link leads somewhere."""
+"""The manual's Python runs, its C++ compiles, and its links lead somewhere."""
 
 import json
 import os
@@ -89,7 +89,8 @@ def test_cpp_compiles(run, tmp_path):
     source = [
         *includes,
         "#include <iostream>",
-        "struct Net : torch::nn::Module { torch::nn::Linear fc1{1, 1}; at::Tensor forward(at::Tensor); };",
+        "struct Net : torch::nn::Module {",
+        "  torch::nn::Linear fc1{1, 1}; at::Tensor forward(at::Tensor); };",
         "using Model = std::shared_ptr<Net>;",
         "using Batches = std::vector<torch::data::Example<>>;",
         *(
