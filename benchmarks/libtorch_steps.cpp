@@ -145,6 +145,27 @@ void compare(const std::string& label, const workloads::Workload& workload, cons
   }
 }
 
+/// The training thread's own wait, without what the background threads do to the rest of its step.
+void time_handing_over(const fs::path& scratch, int64_t mebibytes) {
+  const at::Tensor x = torch::randn({mebibytes << 18});
+  const at::Tensor room = torch::zeros_like(x);
+  tensortap::TorchHook hook(scratch / fmt::format("whole_{}", mebibytes));
+  const auto after_draining = [&](const Work& work) -> Turn {
+    return [&hook, &x, work] {
+      hook.flush();
+      x.add_(0);  // As an update or a backward pass would leave it.
+      const auto step = hook.step(Mode::train);
+      return seconds_of(work);
+    };
+  };
+  const std::vector<Samples> samples =
+      in_turns({after_draining([&] { hook.save_tensor("x", x); }),
+                after_draining([&] { std::memcpy(room.data_ptr(), x.data_ptr(), x.nbytes()); })},
+               1);
+  row(fmt::format("C++: the wait to save {} MiB whole", mebibytes), Figure(samples[0]),
+      Figure(samples[0]).over(Figure(samples[1]), "a copy"));
+}
+
 void time_idle_step(const fs::path& scratch) {
   workloads::Workload workload = workloads::mlp();
   tensortap::TorchHook hook(scratch / "idle", {.save_config = {.save_interval = int64_t{1} << 60}});
@@ -163,7 +184,9 @@ int main(int argc, char** argv) try {
   if (argc != 2) throw std::runtime_error("usage: bench_libtorch_steps SCRATCH_DIR");
   const fs::path scratch = fs::path(argv[1]) / "libtorch";
   const char* only = std::getenv("BENCH_ONLY");
+  torch::set_num_threads(1);
   time_idle_step(scratch);
+  for (const int64_t mebibytes : {1, 16, 256}) time_handing_over(scratch, mebibytes);
   for (const auto& [name, make] : workloads::all) {
     for (const at::ScalarType dtype : {at::kFloat, at::kBFloat16}) {
       for (const unsigned threads : std::set{1U, std::thread::hardware_concurrency()}) {

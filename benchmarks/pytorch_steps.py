@@ -3,6 +3,7 @@
 import copy
 import functools
 import logging
+import math
 import sys
 import time
 from collections.abc import Callable
@@ -64,7 +65,7 @@ class TorchLoop(Loop):
 
 
 def read(tensors: Tensors) -> float:
-    return sum(native.plain_read(tensor.data_ptr(), tensor.nbytes) for tensor in tensors)
+    return math.fsum(native.plain_read(tensor.data_ptr(), tensor.nbytes) for tensor in tensors)
 
 
 def copy_into(room: Tensors, tensors: Tensors) -> float:

@@ -18,6 +18,16 @@ StatsOptions options_for(const Request& request) {
               (request.statistics & (set_of(Statistic::prod) | set_of(Statistic::abs_prod))) != 0};
 }
 
+/// A shard's shape, the whole tensor's, and where the shard begins.
+Shape sizes_of(const TensorView& tensor, const Shard& shard) {
+  Shape sizes;
+  for (const auto& list : {tensor.shape, shard.whole_shape, shard.offset}) {
+    if (list.size() != tensor.shape.size()) throw Error("a shard and its place differ in rank");
+    sizes.insert(sizes.end(), list.begin(), list.end());
+  }
+  return sizes;
+}
+
 /// Starts the statistics of every tensor that is on a GPU.
 std::vector<std::optional<PendingStats>> launch_for(std::span<const Capture> captures) {
   const auto view = [&](size_t row) -> const TensorView& { return captures[row].tensor.view; };
@@ -120,42 +130,40 @@ void Recorder::add_one(const Capture& capture, const std::optional<PendingStats>
        .whole = static_cast<uint8_t>(whole),
        .flags = static_cast<uint8_t>((frozen ? Record::frozen : 0) | (shard ? Record::sharded : 0)),
        .timestamp = capture.timestamp,
-       .stats =
-           pending ? Stats{tensor.count()} : compute_stats(tensor, options_for(capture.request))}};
+       .stats = {tensor.count()}}};
+  const Shape shard_sizes = shard ? sizes_of(tensor, *shard) : Shape();
+  const std::span<const int64_t> sizes = shard ? shard_sizes : tensor.shape;
+  identify(entry);
+  read(entry, capture, pending);
+  if (pipeline_ != nullptr) annotate(entry, tensor);
+  if (pipeline_ != nullptr && capture.request.held) {
+    held_.push_back({entry.record,
+                     {sizes.begin(), sizes.end()},
+                     capture.scale,
+                     std::make_shared<HostCopy>(tensor, held_memory_)});
+    held_.back().record.order = order_;
+  }
+  store(std::move(entry), sizes);
+}
+
+void Recorder::read(Entry& entry, const Capture& capture,
+                    const std::optional<PendingStats>& pending) {
+  const TensorView& tensor = capture.tensor.view;
   Record& record = entry.record;
-  const bool is_inline = whole && record.is_inline();
-  if (is_inline && !pending) copy_elements(tensor, 0, record.stats.count, &record.element);
-  const auto finish = [pending, is_inline, scale = capture.scale](Record& late) {
+  const bool is_inline = record.whole != 0 && record.is_inline();
+  std::optional<StatsPass> pass;
+  if (!pending) pass.emplace(tensor, options_for(capture.request));
+  if (pipeline_ != nullptr && record.whole != 0 && !is_inline) stage(entry, capture, pass);
+  if (pass) record.stats = pass->finish();
+  if (pass && is_inline) copy_elements(tensor, 0, record.stats.count, &record.element);
+  if (pass && capture.scale.known()) return unscale(record, capture.scale.get());
+  entry.finish = [pending, is_inline, scale = capture.scale](Record& late) {
     if (pending) late.stats = pending->get();
     if (pending && is_inline) late.element = pending->first_element();
     unscale(late, scale.get());
     return true;
   };
-  if (pending || !capture.scale.known()) {
-    entry.finish = finish;
-    entry.fence = pending ? pending->fence() : capture.scale.fence();
-  } else {
-    finish(record);
-  }
-
-  Shape sizes;
-  if (shard) {
-    for (const auto& list : {tensor.shape, shard->whole_shape, shard->offset})
-      sizes.insert(sizes.end(), list.begin(), list.end());
-    if (sizes.size() != record.sizes()) throw Error("a shard and its place differ in rank");
-  }
-  identify(entry);
-  if (pipeline_ != nullptr) annotate(entry, tensor);
-  if (pipeline_ != nullptr && whole && !is_inline) stage(entry, capture);
-  const std::span<const int64_t> stored_sizes = shard ? sizes : tensor.shape;
-  if (pipeline_ != nullptr && capture.request.held) {
-    held_.push_back({record,
-                     {stored_sizes.begin(), stored_sizes.end()},
-                     capture.scale,
-                     std::make_shared<HostCopy>(tensor, held_memory_)});
-    held_.back().record.order = order_;
-  }
-  store(std::move(entry), stored_sizes);
+  entry.fence = pending ? pending->fence() : capture.scale.fence();
 }
 
 void Recorder::annotate(Entry& entry, const TensorView& tensor) {
@@ -233,7 +241,7 @@ void Recorder::identify(Entry& entry) {
   if (entry.record.part < own.parts) entries_.at(own.row).held.reset();
 }
 
-void Recorder::stage(Entry& entry, const Capture& capture) {
+void Recorder::stage(Entry& entry, const Capture& capture, std::optional<StatsPass>& pass) {
   const TensorView& tensor = capture.tensor.view;
   const auto header = std::make_shared<ValueHeader>(
       ValueHeader{step_.global_step(), entry.record.tensor, entry.record.part, tensor.dtype,
@@ -241,6 +249,7 @@ void Recorder::stage(Entry& entry, const Capture& capture) {
   if (replaced_roles.has(info(entry.id).role))
     entry.held = std::make_unique<HeldChunks>(*pipeline_);
   for (int64_t index = 0; index < header->grid.chunks(); ++index) {
+    if (pass) pass->advance_to(header->grid.first(index + 1));
     Chunk chunk = pipeline_->stage(header, tensor, index, capture.scale);
     if (entry.held) {
       entry.held->chunks.push_back(std::move(chunk));

@@ -91,7 +91,9 @@ class Recorder {
   void identify(Entry& entry);
   /// Adds what samples and old gradients show.
   void annotate(Entry& entry, const TensorView& tensor);
-  void stage(Entry& entry, const Capture& capture);
+  /// Gets the statistics, and the elements if they are wanted, or arranges to.
+  void read(Entry& entry, const Capture& capture, const std::optional<PendingStats>& pending);
+  void stage(Entry& entry, const Capture& capture, std::optional<StatsPass>& pass);
   /// `sizes` is the record's shape and, for a shard, two more lists of that length.
   void store(Entry entry, std::span<const int64_t> sizes);
   void define(TensorId id);

@@ -76,34 +76,46 @@ Stats task_stats(const TensorView& tensor, int64_t task, bool with_product) {
 
 }  // namespace
 
-Stats compute_stats(const TensorView& tensor, StatsOptions options) {
-  if (tensor.on_gpu()) return launch_stats({&tensor, 1}, {&options, 1})[0].get();
+StatsPass::StatsPass(const TensorView& tensor, StatsOptions options)
+    : tensor_(tensor), options_(options) {
   tensor.check();
-  const int64_t tasks = (tensor.count() + task_elements - 1) / task_elements;
-  Stats stats;
-  if (options.product) stats.prod = 1;
-  const auto bytes = static_cast<int64_t>(tensor.count() * size_of(tensor.dtype));
-  const int64_t threads = std::min<int64_t>(
-      options.threads > 0 ? options.threads : default_threads(), bytes / least_bytes_per_thread);
+  if (options.product) stats_.prod = 1;
+}
+
+void StatsPass::advance_to(int64_t elements) {
+  for (; (next_task_ + 1) * task_elements <= elements; ++next_task_)
+    append(stats_, task_stats(tensor_, next_task_, options_.product));
+}
+
+Stats StatsPass::finish() {
+  const int64_t tasks = (tensor_.count() + task_elements - 1) / task_elements;
+  const auto width = static_cast<int64_t>(size_of(tensor_.dtype));
+  const int64_t bytes_left = (tensor_.count() - next_task_ * task_elements) * width;
+  const int64_t threads =
+      std::min<int64_t>(options_.threads > 0 ? options_.threads : default_threads(),
+                        bytes_left / least_bytes_per_thread);
   if (threads < 2) {
-    for (int64_t task = 0; task < tasks; ++task) {
-      append(stats, task_stats(tensor, task, options.product));
-    }
+    advance_to(tasks * task_elements);
   } else {
-    std::vector<Stats> results(tasks);
-    std::atomic<int64_t> next = 0;
+    std::vector<Stats> results(tasks - next_task_);
+    std::atomic<int64_t> next = next_task_;
     const auto work = [&] {
       for (int64_t task = next++; task < tasks; task = next++)
-        results[task] = task_stats(tensor, task, options.product);
+        results[task - next_task_] = task_stats(tensor_, task, options_.product);
     };
     std::vector<std::future<void>> helpers(threads - 1);
     for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, work);
     work();
     for (std::future<void>& helper : helpers) helper.get();
-    for (const Stats& result : results) append(stats, result);
+    for (const Stats& result : results) append(stats_, result);
   }
-  stats.checksum += bytes;
-  return stats;
+  stats_.checksum += tensor_.count() * width;
+  return stats_;
+}
+
+Stats compute_stats(const TensorView& tensor, StatsOptions options) {
+  if (tensor.on_gpu()) return launch_stats({&tensor, 1}, {&options, 1})[0].get();
+  return StatsPass(tensor, options).finish();
 }
 
 Stats sparse_stats(const Stats& values, const Stats& indices, int64_t count) {

@@ -263,5 +263,18 @@ TEST(Statistic, NamesReadBackAndAMisspeltOneGetsTheNearest) {
               fails_with<ConfigError>("'varience'", "did you mean 'variance'"));
 }
 
+TEST(StatsPass, GivesTheSameBitsHoweverItIsAdvanced) {
+  std::mt19937_64 random(3);
+  const Array array = random_bits(DType::int32, {3'000'001}, random);
+  const Stats at_once = compute_stats(array.view(), {.threads = 1});
+  for (const int64_t first_part : {1, 70'000, 3'000'001}) {
+    StatsPass pass(array.view(), {.threads = 2});
+    pass.advance_to(first_part);
+    const Stats stats = pass.finish();
+    EXPECT_EQ(std::tie(stats.count, stats.sum, stats.deviation, stats.checksum),
+              std::tie(at_once.count, at_once.sum, at_once.deviation, at_once.checksum));
+  }
+}
+
 }  // namespace
 }  // namespace tensortap

@@ -91,6 +91,24 @@ struct StatsOptions {
 /// For a tensor on a GPU this waits; `launch_stats` does not.
 Stats compute_stats(const TensorView& tensor, StatsOptions options = {});
 
+/// `compute_stats` of a tensor in host memory, in instalments. A caller that reads the tensor
+/// itself has each part done while it is in the cache.
+class StatsPass {
+ public:
+  StatsPass(const TensorView& tensor, StatsOptions options);
+
+  /// Takes in about the first `elements` in row-major order.
+  void advance_to(int64_t elements);
+  /// Takes in the rest, on several threads if that is much.
+  Stats finish();
+
+ private:
+  TensorView tensor_;
+  StatsOptions options_;
+  int64_t next_task_ = 0;
+  Stats stats_;
+};
+
 /// The statistics of a sparse tensor of `count` elements, from those of its coalesced values and
 /// indices.
 Stats sparse_stats(const Stats& values, const Stats& indices, int64_t count);
