@@ -35,7 +35,7 @@ class Climb {
     if (std::isfinite(loss)) start_->peak = std::max(start_->peak, loss);
     const bool weights_grew = !(view.facts.weight_norm < least_weight_growth * weights_before_);
     if (!std::isfinite(loss) || (start_->peak > factor * first_ && weights_grew))
-      describe(view, loss);
+      describe(view, *start_, loss);
   }
 
   size_t steps() const { return steps_; }
@@ -59,18 +59,19 @@ class Climb {
     }
   }
 
-  void describe(const StepView& view, double loss) {
-    const int64_t began = start_->finding.step.global_step();
+  void describe(const StepView& view, const Excursion& excursion, double loss) {
+    const int64_t began = excursion.finding.step.global_step();
     if (finding_ && (finding_->step.global_step() != began || !finding_->provisional)) return;
-    finding_ = start_->finding;
+    finding_ = excursion.finding;
     finding_->message = fmt::format("{} began at {:.3g}, and climbs from here to {:.3g}",
-                                    finding_->tensor, first_, start_->peak);
+                                    finding_->tensor, first_, excursion.peak);
     if (weights_before_ > 0 && view.facts.weight_norm > weights_before_) {
       finding_->message += fmt::format(", while the norm of the weights goes from {:.3g} to {:.3g}",
                                        weights_before_, view.facts.weight_norm);
     }
     finding_->message += ". The run does not recover.";
-    finding_->provisional = loss < hopeless * first_ || (std::isfinite(loss) && start_->steps < 3);
+    finding_->provisional =
+        loss < hopeless * first_ || (std::isfinite(loss) && excursion.steps < 3);
   }
 
   size_t steps_ = 0;

@@ -32,7 +32,7 @@ class InactiveUnits : public Rule {
 
   void observe(const StepView& view) override {
     if (!may_train(view.step.mode)) return;
-    if (!first_step_ && !selection_.of(view).empty()) {
+    if (!selection_.of(view).empty() && !std::exchange(begun_, true)) {
       first_step_ = view.step;
       first_weights_ = view.facts.weight_norm;
     }
@@ -42,7 +42,7 @@ class InactiveUnits : public Rule {
       // The first reading takes some steps to gather, and stands for them unless much has changed.
       const bool first =
           read_.insert(record.tensor).second && view.facts.weight_norm <= 1.2 * first_weights_;
-      streaks_.observe(view, record, *share > share_, *share, first ? &*first_step_ : nullptr);
+      streaks_.observe(view, record, *share > share_, *share, first ? &first_step_ : nullptr);
       const Streak* streak = streaks_.current(record);
       if (streak == nullptr) continue;
       grave_[streak->start.tensor] =
@@ -83,7 +83,8 @@ class InactiveUnits : public Rule {
   double share_;
   Selection selection_;
   Streaks streaks_;
-  std::optional<Step> first_step_;
+  bool begun_ = false;
+  Step first_step_;
   double first_weights_ = 0;
   std::set<uint32_t> read_;
   /// As of each tensor's last reading.

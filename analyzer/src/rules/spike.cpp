@@ -54,7 +54,8 @@ class Spike : public Rule {
       const double value = loss.stats.get(Statistic::mean);
       loss_jumped |= value > 2 * course.mean && course.sigmas(value) > sigmas_ / 2;
       // A loss that can be negative has no natural zero to measure its level from.
-      if (!(course.ever_negative |= value < 0) && is_spike(view, course, value, odd_batch))
+      course.ever_negative |= value < 0;
+      if (!course.ever_negative && is_spike(view, course, value, odd_batch))
         report(view, grown != nullptr ? *grown : loss, view.info(loss).name, value, course, true);
     }
     if (view.facts.largest_gradient && view.facts.all_finite) {
