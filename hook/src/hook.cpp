@@ -230,8 +230,8 @@ bool Hook::close() {
   if (!state.pipeline) return true;
   std::string failure;
   state.pipeline->run([&](Writer& writer) {
-    for (const auto& [text, seen] : state.reported) {
-      if (seen.second) writer.note(*seen.second);
+    for (const auto& [text, note] : state.reported) {
+      if (note.last_step > note.counters[Mode::global]) writer.note(note);
     }
     failure = writer.close(state.counters);
   });
@@ -266,13 +266,9 @@ void Hook::report(Note::Kind kind, const std::string& text) {
   State& state = *state_;
   if (!state.active()) return;
   const Note note{kind, text, mode(), state.counters, state.counters[Mode::global]};
-  auto& [first_step, again] = state.reported.try_emplace(text, -1, std::nullopt).first->second;
-  if (first_step >= 0) {
-    if (kind == Note::Kind::gap && note.last_step > first_step)
-      (again ? *again : again.emplace(note)).last_step = note.last_step;
-    return;
-  }
-  first_step = note.last_step;
+  const auto [known, added] = state.reported.try_emplace(text, note);
+  if (kind == Note::Kind::gap) known->second.last_step = note.last_step;
+  if (!added) return;
   if (kind == Note::Kind::gap) warn(text + "; training goes on");
   if (state.pipeline) state.pipeline->send([note](Writer& writer) { writer.note(note); });
 }

@@ -68,8 +68,8 @@ struct Hook::State {
   /// Values that wait for the next step, and the names that were first used before any step.
   std::vector<std::pair<UserValue, Array>> waiting;
   std::set<std::string> leading_names;
-  /// By text: the first step, and for a gap that comes again a second note, written on closing.
-  std::map<std::string, std::pair<int64_t, std::optional<Note>>> reported;
+  /// By text. A gap that has come again is written once more on closing, with its last step.
+  std::map<std::string, Note> reported;
 };
 
 }  // namespace tensortap

@@ -326,18 +326,6 @@ TEST_F(Rules, AGapIsAFinding) {
   EXPECT_THAT(analysis.findings.at(0).message, HasSubstr("the disk was full"));
 }
 
-TEST_F(Rules, AGapThatComesAgainCoversItsLastStepToo) {
-  Hook hook(dir);
-  for (int n = 0; n < 9; ++n) {
-    const auto step = hook.step(Mode::train);
-    hook.save_scalar("x", 1);
-    if (n == 1 || n == 4 || n == 7) hook.report(Note::Kind::gap, "a layer failed");
-  }
-  hook.close();
-  EXPECT_THAT(Trial(dir).notes(), ElementsAre(testing::Field(&Note::last_step, 1),
-                                              testing::Field(&Note::last_step, 7)));
-}
-
 TEST_F(Rules, AUsersRuleIsRankedWithTheRestAndCanExplainThem) {
   struct LargeInput : Rule {
     explicit LargeInput(const RuleParameters& parameters) : limit(parameters.number("limit")) {}

@@ -238,6 +238,7 @@ TEST_F(HookTest, AFailedCaptureIsOneGapAndNoException) {
   EXPECT_EQ(trial.tensor("w").steps().size(), 3);
   ASSERT_EQ(trial.notes().size(), 1);
   EXPECT_THAT(trial.notes()[0].text, HasSubstr("could not capture broken"));
+  EXPECT_EQ(trial.notes()[0].last_step, 2);
 }
 
 TEST_F(HookTest, TensorsLargerThanTheBufferAreSavedAndNoneIsDropped) {

@@ -159,7 +159,7 @@ class Hook {
   void observe_overflow(const TensorView& found);
   void observe(ModuleState state);
   void observe(Update update);
-  /// Records, once for each text, that something is missing from the trial.
+  /// Records that something is missing from the trial. Repeating a gap's text extends that gap.
   void report(Note::Kind kind, const std::string& text);
   /// Runs `capture`, and reports any exception as a gap in `what`.
   void guard(std::string_view what, const auto& capture) {
