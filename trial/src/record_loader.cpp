@@ -3,8 +3,9 @@
 namespace tensortap {
 
 void RecordLoader::start(const Segment& segment) {
-  if (std::exchange(segment_, &segment) == &segment) return;
-  decoding_ = {};
+  if (segment_ == &segment) return;
+  decoding_ = {};  // Waits for the thread, which reads all the rest.
+  segment_ = &segment;
   failure_ = nullptr;
   try {
     segment.read_encoded(encoded_);
