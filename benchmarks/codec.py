@@ -27,10 +27,12 @@ def trained_tensors(directory: Path) -> dict[str, torch.Tensor]:
 
     torch.manual_seed(0)
     maps = torch.nn.Conv2d(1, 32, 3)(last("Net_input_0").view(-1, 1, 28, 28)).relu().detach()
+    tokens = torch.multinomial(1 / torch.arange(1, 5001), 1024, replacement=True)
     return {
         "trained weights": last("Net_hidden.weight"),
         "ReLU outputs": last("relu_output_0"),
         "ReLU maps of digits": maps,
+        "embeddings of Zipf tokens": torch.randn(5000, 256)[tokens],
     }
 
 

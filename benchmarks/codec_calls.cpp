@@ -26,11 +26,11 @@ std::pair<double, double> there_and_back(Bytes data, size_t width, size_t& encod
   for (encoded = 0; !data.empty(); data = data.subspan(std::min(data.size(), chunk_bytes))) {
     const size_t bytes = std::min(data.size(), chunk_bytes);
     std::memcpy(staged.data(), data.data(), bytes);
-    size_t size = 0;
-    seconds.first += seconds_of([&] { size = tensortap::encode_chunk(staged, bytes, width); });
-    seconds.second += seconds_of(
-        [&] { tensortap::decode_chunk({staged.data(), size}, width, {decoded.data(), bytes}); });
-    encoded += size;
+    tensortap::EncodedChunk chunk;
+    seconds.first += seconds_of([&] { chunk = tensortap::encode_chunk(staged, bytes, width); });
+    seconds.second +=
+        seconds_of([&] { tensortap::decode_chunk(chunk, width, {decoded.data(), bytes}); });
+    encoded += chunk.frame.size();
   }
   return seconds;
 }

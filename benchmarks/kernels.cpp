@@ -90,6 +90,17 @@ int main() try {
   stats_row("320 x 320 float32, transposed", x.t());
   stats_row("320 x 320 float32, channels last",
             x.view({4, 64, 20, 20}).contiguous(at::MemoryFormat::ChannelsLast));
+  stats_row("320 x 320 bfloat16, transposed", x.to(at::kBFloat16).t());
+  stats_row("2048 x 2048 float32, transposed", torch::randn({2048, 2048}).t());
+  for (const auto& [name, dtype] :
+       {std::pair{"float32", at::kFloat}, {"bfloat16", at::kBFloat16}}) {
+    stats_row(fmt::format("8 x 64 x 112 x 112 {}, channels last", name),
+              torch::randn({8, 64, 112, 112}, dtype).contiguous(at::MemoryFormat::ChannelsLast));
+    stats_row(fmt::format("256 x 256 x 3 x 3 {}, channels last", name),
+              torch::randn({256, 256, 3, 3}, dtype).contiguous(at::MemoryFormat::ChannelsLast));
+  }
+  stats_row("8 x 3 x 224 x 224 float32, channels last",
+            torch::randn({8, 3, 224, 224}).contiguous(at::MemoryFormat::ChannelsLast));
   stats_row("320 x 320 float32, every other column", torch::randn({320, 640}).slice(1, 0, 640, 2));
   for (const at::ScalarType dtype :
        {at::kDouble, at::kHalf, at::kFloat8_e4m3fn, at::kFloat8_e5m2, at::kChar, at::kByte,

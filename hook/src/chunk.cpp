@@ -37,16 +37,16 @@ Chunk::Encoded Chunk::encode() const {
     return {encode_chunk(BufferPool::bytes(buffer), elements[0] * size_of(dtype), size_of(dtype)),
             dtype};
   } catch (const std::exception& error) {
-    return {0, dtype, error.what()};
+    return {{}, dtype, error.what()};
   }
 }
 
 void Chunk::write(Writer& writer) const {
-  const Encoded result = encoded.value_or(Encoded{0, header->dtype});
-  if (result.size == 0) return writer.lose_value(result.failure);
+  const Encoded result = encoded.value_or(Encoded{{}, header->dtype});
+  if (result.chunk.frame.empty()) return writer.lose_value(result.failure);
   ValueHeader stored = *header;
   stored.dtype = result.dtype;
-  writer.write_chunk(stored, index, {buffer.get(), result.size});
+  writer.write_chunk(stored, index, result.chunk);
 }
 
 }  // namespace tensortap

@@ -19,7 +19,8 @@ struct Chunk {
 
   /// What `encode` has made of it.
   struct Encoded {
-    size_t size;
+    /// In `buffer`; empty after a failure.
+    EncodedChunk chunk;
     DType dtype;
     std::string failure{};
   };

@@ -190,7 +190,7 @@ void Pipeline::compress_loop() {
     const Chunk::Encoded encoded = chunk->encode();
     lock.lock();
     chunk->encoded = encoded;
-    if (encoded.size >= bytes_worth_waking_for / 64 || uncompressed_.empty())
+    if (encoded.chunk.frame.size() >= bytes_worth_waking_for / 64 || uncompressed_.empty())
       writable_.notify_one();
   }
 }

@@ -202,7 +202,7 @@ TEST_F(Disk, ATensorWhoseLastChunksNeverComeHoldsUpNothing) {
   run.step(0);
   const Shape shape{1 << 20};
   run.writer.write_chunk({1, 0, 1, DType::float32, ChunkGrid(shape, 4)}, 0,
-                         std::vector<std::byte>(9));
+                         {std::vector<std::byte>(9)});
   EXPECT_FALSE(run.writer.flush());
   EXPECT_EQ(run.writer.close(run.counters), "");
   EXPECT_THAT(elements(Trial(dir), 0), ElementsAre(0, 0, 0));

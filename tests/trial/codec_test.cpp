@@ -3,6 +3,8 @@
 #include <hwy/targets.h>
 #include <zstd.h>
 
+#include <map>
+
 #include "support.hpp"
 
 namespace tensortap {
@@ -11,8 +13,13 @@ namespace {
 std::vector<std::byte> encoded(const std::vector<std::byte>& raw, size_t width) {
   std::vector<std::byte> buffer = raw;
   buffer.resize(encoded_bound(raw.size()));
-  buffer.resize(encode_chunk(buffer, raw.size(), width));
+  buffer.resize(encode_chunk(buffer, raw.size(), width).frame.size());
   return buffer;
+}
+
+size_t plain_zstd_size(const std::vector<std::byte>& raw) {
+  std::vector<std::byte> plain(ZSTD_compressBound(raw.size()));
+  return ZSTD_compress(plain.data(), plain.size(), raw.data(), raw.size(), 1);
 }
 
 TEST(Codec, WritesOneZstdFrameOfShuffledBytesOnEveryInstructionSet) {
@@ -31,7 +38,7 @@ TEST(Codec, WritesOneZstdFrameOfShuffledBytesOnEveryInstructionSet) {
         for (size_t i = 0; i < raw.size(); ++i)
           ASSERT_EQ(planes[i % width * count + i / width], raw[i]);
         std::vector<std::byte> decoded(raw.size());
-        decode_chunk(frame, width, decoded);
+        decode_chunk({frame}, width, decoded);
         ASSERT_EQ(decoded, raw);
       }
     }
@@ -52,9 +59,33 @@ TEST(Codec, ShrinksNormallyDistributedFloats) {
   // As a ReLU leaves them, they take less than zstd alone makes of them.
   for (float& value : values) value = std::max(value, 0.0F);
   const std::vector<std::byte> raw = floats(values).bytes;
-  std::vector<std::byte> plain(raw.size());
-  EXPECT_LT(encoded(raw, 4).size(),
-            ZSTD_compress(plain.data(), plain.size(), raw.data(), raw.size(), 1));
+  EXPECT_LT(encoded(raw, 4).size(), plain_zstd_size(raw));
+}
+
+TEST(Codec, LeavesRepeatsUnshuffledWherePlainZstdIsSmaller) {
+  std::mt19937_64 random(8);
+  std::vector<float> table(1 << 14);
+  std::ranges::generate(table, [&] { return std::normal_distribution<float>()(random); });
+  std::map<std::string, std::vector<float>> kinds;
+  for (size_t i = 0, token = 0, shade = 0; i < 100'000; ++i) {
+    if (i % 64 == 0) token = random() % 256;
+    kinds["embeddings"].push_back(table[token * 64 + i % 64]);
+    kinds["a broadcast"].push_back(table[i % 9001]);
+    kinds["pixels"].push_back(table[(shade += random() % 3 - 1) % 256]);
+    kinds["mostly zeros"].push_back(std::max(std::normal_distribution<float>(-1.5)(random), 0.0F));
+  }
+  for (const auto& [kind, values] : kinds) {
+    const std::vector<std::byte> raw = floats(values).bytes;
+    std::vector<std::byte> buffer = raw;
+    buffer.resize(encoded_bound(raw.size()));
+    const EncodedChunk chunk = encode_chunk(buffer, raw.size(), 4);
+    EXPECT_FALSE(chunk.shuffled) << kind;
+    const size_t checksum_bytes = 4;
+    EXPECT_LE(chunk.frame.size(), plain_zstd_size(raw) + checksum_bytes) << kind;
+    std::vector<std::byte> decoded(raw.size());
+    decode_chunk(chunk, 4, decoded);
+    EXPECT_EQ(decoded, raw) << kind;
+  }
 }
 
 TEST(Codec, RefusesAFlippedBit) {
@@ -62,7 +93,7 @@ TEST(Codec, RefusesAFlippedBit) {
   std::vector<std::byte> raw = random_bits(DType::float32, {1000}, random).bytes;
   std::vector<std::byte> frame = encoded(raw, 4);
   frame[2000] ^= std::byte{1};
-  EXPECT_THAT([&] { decode_chunk(frame, 4, raw); }, fails_with("checksum"));
+  EXPECT_THAT([&] { decode_chunk({frame}, 4, raw); }, fails_with("checksum"));
 }
 
 TEST(ChunkGrid, CoversAnyShapeInRowMajorRuns) {

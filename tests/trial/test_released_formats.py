@@ -3,11 +3,14 @@
 For a new format version, run this file with the directory to write.
 """
 
+import json
 import os
 import subprocess
 import sys
 from pathlib import Path
 
+import h5py
+import hdf5plugin  # noqa: F401
 import numpy as np
 import pytest
 import torch
@@ -31,6 +34,11 @@ def elements(dtype, step, rank):
     return values > 2 if dtype == "bool" else values
 
 
+def repeating():
+    """One row many times over, which from format 2 on is stored unshuffled."""
+    return np.tile(1 / np.sqrt(np.arange(1, 21, dtype=np.float32)), (40, 1))
+
+
 def write_steps(directory, rank, steps, resume=False):
     hook = tt.Hook(
         directory,
@@ -45,6 +53,7 @@ def write_steps(directory, rank, steps, resume=False):
             for dtype in DTYPES:
                 tensor = torch.tensor(elements(dtype, step, rank)).to(getattr(torch, dtype))
                 hook.save_tensor(dtype, tensor)
+            hook.save_tensor("repeating", torch.tensor(repeating()))
     return hook
 
 
@@ -67,7 +76,23 @@ def test_the_workers_and_steps_are_all_there(trial):
     assert trial.workers() == ["worker_0", "worker_1"]
     assert [trial.worker_state(name) for name in trial.workers()] == ["finished", "interrupted"]
     assert trial.steps(TRAIN) == [0, 1, 2]
-    assert trial.tensor_names() == sorted([*DTYPES, "loss"])
+    assert set(trial.tensor_names()) - {"repeating"} == {*DTYPES, "loss"}
+
+
+@pytest.mark.parametrize("path", RELEASED[1:], ids=lambda path: path.name)
+def test_an_unshuffled_chunk_reads_the_same_here_and_in_h5py(path):
+    value = tt.create_trial(path).tensor("repeating").value(0, TRAIN, worker="worker_0")
+    np.testing.assert_array_equal(value, repeating())
+    with h5py.File(path / "worker_0/attempt_000000/values_000000.h5") as file:
+        assert file["0/repeating"].id.get_chunk_info(0).filter_mask == 1
+        np.testing.assert_array_equal(file["0/repeating"], repeating())
+
+
+def test_the_present_format_has_a_trial_here(tmp_path):
+    write_steps(tmp_path, 0, [0]).close()
+    with h5py.File(tmp_path / "worker_0/attempt_000000/stats_000000.h5") as file:
+        header = json.loads(file["catalog"][()].tobytes().splitlines()[0])
+    assert RELEASED[-1].name == f"format_{header['tensortap']['version']}"
 
 
 @pytest.mark.parametrize("rank", [0, 1])

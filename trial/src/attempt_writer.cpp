@@ -30,7 +30,7 @@ AttemptWriter::AttemptWriter(std::unique_ptr<AttemptFolder> folder, const Writer
 }
 
 void AttemptWriter::write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
-                                std::span<const std::byte> encoded) {
+                                EncodedChunk encoded) {
   if (chunk == 0) {
     values_.forget(header);
     std::string refusal =

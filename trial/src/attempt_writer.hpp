@@ -19,7 +19,7 @@ class AttemptWriter {
   AttemptFolder& folder() { return *folder_; }
 
   void write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
-                   std::span<const std::byte> encoded);
+                   EncodedChunk encoded);
   /// Gives up the open values file.
   void lose_values();
   /// Comes before a batch of records, and seals a full journal if the batch starts a step.

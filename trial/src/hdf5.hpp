@@ -12,6 +12,8 @@ namespace tensortap::hdf5 {
 
 /// The registered number of the zstd filter. We encode chunks ourselves and never load it.
 inline constexpr H5Z_filter_t zstd_filter = 32015;
+/// The filter mask of a chunk that is compressed but not shuffled.
+inline constexpr uint32_t shuffle_skipped = 1;
 
 /// Held around every use of the library, which is not thread-safe in every build. It silences the
 /// library's error printing, and puts that setting back for whoever else is using it.

@@ -105,7 +105,7 @@ void Dataset::require_table() const {
     claims_too_much();
 }
 
-void Dataset::append_encoded(int64_t chunk, std::vector<std::byte>& out) const {
+EncodedChunk Dataset::append_encoded(int64_t chunk, std::vector<std::byte>& out) const {
   const Session session;
   const Shape coordinates = grid_.origin(chunk);
   const std::vector<hsize_t> origin(coordinates.begin(), coordinates.end());
@@ -123,7 +123,8 @@ void Dataset::append_encoded(int64_t chunk, std::vector<std::byte>& out) const {
 #else
   check(H5Dread_chunk(dataset_, H5P_DEFAULT, origin.data(), &skipped_filters, bytes.data()));
 #endif
-  if (skipped_filters != 0) throw Error("a chunk is not shuffled and compressed");
+  if ((skipped_filters & ~shuffle_skipped) != 0) throw Error("a chunk is not compressed");
+  return {bytes, skipped_filters == 0};
 }
 
 void Dataset::read_encoded(EncodedRows& out) const {
@@ -133,7 +134,7 @@ void Dataset::read_encoded(EncodedRows& out) const {
   out.bytes.reserve(file_bytes_);
   out.starts = {0};
   for (int64_t chunk = 0; chunk < grid_.chunks(); ++chunk) {
-    append_encoded(chunk, out.bytes);
+    if (!append_encoded(chunk, out.bytes).shuffled) throw Error("a table is not shuffled");
     out.starts.push_back(out.bytes.size());
   }
 }
@@ -145,11 +146,11 @@ void Dataset::read(int64_t first, std::span<std::byte> out) const {
   int64_t chunk = *std::ranges::partition_point(
       chunks, [&](int64_t index) { return grid_.first(index + 1) <= first; });
   const size_t chunk_bytes = grid_.chunk_elements() * width_;
-  std::vector<std::byte> encoded;
+  std::vector<std::byte> frame;
   thread_local std::vector<std::byte> partial;
   for (; !out.empty(); ++chunk) {
-    encoded.clear();
-    append_encoded(chunk, encoded);
+    frame.clear();
+    const EncodedChunk encoded = append_encoded(chunk, frame);
     const int64_t skip = std::max<int64_t>(first - grid_.first(chunk), 0);
     const size_t size = std::min(out.size(), (grid_.count(chunk) - skip) * width_);
     if (size == chunk_bytes) {

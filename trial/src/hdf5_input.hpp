@@ -19,8 +19,8 @@ struct EncodedRows {
   std::vector<size_t> starts{0};
 
   size_t chunks() const { return starts.size() - 1; }
-  std::span<const std::byte> chunk(size_t number) const {
-    return std::span(bytes).subspan(starts[number], starts[number + 1] - starts[number]);
+  EncodedChunk chunk(size_t number) const {
+    return {std::span(bytes).subspan(starts[number], starts[number + 1] - starts[number])};
   }
 };
 
@@ -45,7 +45,7 @@ class Dataset {
   void require_table() const;
 
  private:
-  void append_encoded(int64_t chunk, std::vector<std::byte>& out) const;
+  EncodedChunk append_encoded(int64_t chunk, std::vector<std::byte>& out) const;
 
   Id dataset_;
   size_t width_;

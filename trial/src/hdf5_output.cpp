@@ -60,10 +60,11 @@ void Output::label(const char* name, std::string_view text) {
       H5Awrite(attribute, type, text.data()));  // NOLINT(bugprone-suspicious-stringview-data-usage)
 }
 
-void Output::write_chunk(const ChunkGrid& grid, int64_t chunk, std::span<const std::byte> encoded) {
+void Output::write_chunk(const ChunkGrid& grid, int64_t chunk, EncodedChunk encoded) {
   const Session session;
-  check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, 0, sizes(grid.origin(chunk)).data(), encoded.size(),
-                       encoded.data()));
+  check(H5Dwrite_chunk(dataset_, H5P_DEFAULT, encoded.shuffled ? 0 : shuffle_skipped,
+                       sizes(grid.origin(chunk)).data(), encoded.frame.size(),
+                       encoded.frame.data()));
   sink_.check();
 }
 
@@ -77,7 +78,7 @@ void Output::write(const std::string& name, hid_t type, int64_t rows, size_t wid
     const size_t size = grid.count(chunk) * width;
     copy(grid.first(chunk), grid.count(chunk), buffer.data());
     std::memset(buffer.data() + size, 0, chunk_bytes - size);
-    write_chunk(grid, chunk, std::span(buffer).first(encode_chunk(buffer, chunk_bytes, width)));
+    write_chunk(grid, chunk, encode_chunk(buffer, chunk_bytes, width));
   }
 }
 

@@ -23,7 +23,7 @@ class Output {
   /// Gives the current dataset a text attribute.
   void label(const char* name, std::string_view text);
   /// Stores a chunk of the current dataset, as `encode_chunk` made it.
-  void write_chunk(const ChunkGrid& grid, int64_t chunk, std::span<const std::byte> encoded);
+  void write_chunk(const ChunkGrid& grid, int64_t chunk, EncodedChunk encoded);
   /// Stores a whole one-dimensional dataset.
   template <std::ranges::random_access_range Rows>
   void write(const std::string& name, hid_t type, const Rows& rows) {

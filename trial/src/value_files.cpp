@@ -19,7 +19,7 @@ void ValueFiles::forget(const ValueHeader& header) {
 }
 
 void ValueFiles::write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
-                             std::span<const std::byte> encoded) {
+                             EncodedChunk encoded) {
   if (chunk > 0 && !busy_) return;  // The rest of a tensor that was refused or lost.
   if (!file_) {
     file_.emplace(layout::values.at(folder_, number_));

@@ -18,7 +18,7 @@ class ValueFiles {
   void forget(const ValueHeader& header);
   /// Stores a chunk in the open file, opening one if need be. After an exception, call `abandon`.
   void write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
-                   std::span<const std::byte> encoded);
+                   EncodedChunk encoded);
   /// Says that no more chunks of the current tensor will come.
   void end_tensor() { busy_ = false; }
   /// The file that holds a record's elements, if they were stored. Each is answered once.

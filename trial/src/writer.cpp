@@ -45,7 +45,7 @@ class Writer::State {
     attempt = std::make_unique<AttemptWriter>(std::move(folder), options_, tables, gaps);
   }
 
-  void write_chunk(const ValueHeader& header, int64_t chunk, std::span<const std::byte> encoded) {
+  void write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded) {
     if (!attempt) start_again();
     if (chunk == 0 && attempt) {
       // Large tensors can keep every flush from finding a moment between two of them.
@@ -185,8 +185,7 @@ void Writer::describe(const Collection& collection) {
 
 void Writer::note(const Note& note) { state_->tables.catalog += catalog_line::note(note); }
 
-void Writer::write_chunk(const ValueHeader& header, int64_t chunk,
-                         std::span<const std::byte> encoded) {
+void Writer::write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded) {
   state_->write_chunk(header, chunk, encoded);
 }
 
@@ -194,8 +193,8 @@ void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
   const size_t width = size_of(tensor.dtype);
   std::vector<std::byte> buffer(encoded_bound(header.grid.chunk_elements() * width));
   for (int64_t chunk = 0; chunk < header.grid.chunks(); ++chunk) {
-    const size_t size = encode_chunk(buffer, fill_chunk(tensor, header.grid, chunk, buffer), width);
-    write_chunk(header, chunk, std::span(buffer).first(size));
+    const size_t bytes = fill_chunk(tensor, header.grid, chunk, buffer);
+    write_chunk(header, chunk, encode_chunk(buffer, bytes, width));
   }
 }
 

@@ -48,11 +48,19 @@ size_t fill_chunk(const TensorView& tensor, const ChunkGrid& grid, int64_t chunk
 /// The room that `encode_chunk` needs for a chunk of `bytes`.
 size_t encoded_bound(size_t bytes);
 
-/// Byte-shuffles and compresses, in place, the first `bytes` of `buffer`: elements of `width`
-/// bytes. Returns the encoded size. Any thread may call it.
-size_t encode_chunk(std::span<std::byte> buffer, size_t bytes, size_t width);
+/// A chunk as it is stored.
+struct EncodedChunk {
+  /// One zstd frame, in memory that someone else owns.
+  std::span<const std::byte> frame;
+  /// Whether the frame holds every element's first byte, then every second byte, and so on.
+  bool shuffled = true;
+};
+
+/// Compresses, in place, the first `bytes` of `buffer`: elements of `width` bytes. They are
+/// shuffled first, unless they repeat and come out smaller without. Any thread may call it.
+EncodedChunk encode_chunk(std::span<std::byte> buffer, size_t bytes, size_t width);
 
 /// The reverse. Throws Error unless `encoded` is intact and fills `out` exactly.
-void decode_chunk(std::span<const std::byte> encoded, size_t width, std::span<std::byte> out);
+void decode_chunk(EncodedChunk encoded, size_t width, std::span<std::byte> out);
 
 }  // namespace tensortap

@@ -14,7 +14,7 @@
 namespace tensortap {
 
 /// The format that this build writes, and the newest that it reads.
-inline constexpr int format_version = 1;
+inline constexpr int format_version = 2;
 
 /// How many steps have gone by, in all and in each mode.
 struct StepCounters {

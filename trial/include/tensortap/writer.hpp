@@ -65,7 +65,7 @@ class Writer {
   void note(const Note& note);
 
   /// Stores one encoded chunk. A tensor's chunks come together, in order, before its record.
-  void write_chunk(const ValueHeader& header, int64_t chunk, std::span<const std::byte> encoded);
+  void write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded);
   /// Encodes and stores all of a tensor's chunks on this thread.
   void write_value(const ValueHeader& header, const TensorView& tensor);
   /// Adds a step or, if it is the last one again, more records to it.
