@@ -1,10 +1,10 @@
 tensortap_library(reductions
   SOURCES src/compute_stats.cpp src/copy_elements.cpp src/dtype.cpp src/error.cpp src/kernels.cpp
-          src/gpu/launch.cpp src/histogram.cpp src/stats.cpp src/tensor_view.cpp
+          src/gpu/launch.cpp src/histogram.cpp src/stats.cpp src/tensor_view.cpp src/wide_kernels.cpp
   PRIVATE tensortap_highway Threads::Threads)
 
 # Nothing reads floating-point exception flags or errno, and heeding them keeps loops scalar.
-set_source_files_properties(src/kernels.cpp PROPERTIES
+set_source_files_properties(src/kernels.cpp src/wide_kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-fno-trapping-math;-fno-math-errno")
 
 if(CMAKE_CUDA_COMPILER)

@@ -19,8 +19,11 @@
 namespace tensortap {
 namespace {
 
-/// One thread's unit of work, and the most that is gathered from a strided tensor at once.
+/// The least that a thread takes on at once.
 constexpr int64_t task_elements = 8 * block_elements;
+/// A gather tries to use this much of each place in memory that it visits, within the limit below.
+constexpr int64_t adjacent_bytes = 128;
+constexpr int64_t most_gathered_bytes = int64_t{4} << 20;
 /// Starting a thread takes about as long as reading one megabyte.
 constexpr int64_t least_bytes_per_thread = int64_t{4} << 20;
 
@@ -49,29 +52,55 @@ double product(DType dtype, const std::byte* data, size_t count) {
   return std::accumulate(values.data(), values.data() + count, 1.0, std::multiplies());
 }
 
-Stats task_stats(const TensorView& tensor, int64_t task, bool with_product) {
-  const size_t width = size_of(tensor.dtype);
-  const int64_t first = task * task_elements;
-  const int64_t count = std::min(task_elements, tensor.count() - first);
-  const std::byte* data = nullptr;
-  if (tensor.contiguous()) {
-    data = static_cast<const std::byte*>(tensor.data) + first * width;
-  } else {
-    thread_local std::vector<std::byte> gathered;
-    gathered.resize(std::max(gathered.size(), count * width));
-    copy_elements(tensor, first, count, gathered.data());
-    data = gathered.data();
-  }
+Stats task_stats(DType dtype, const std::byte* data, int64_t first, int64_t count,
+                 bool with_product) {
+  const size_t width = size_of(dtype);
   Stats stats;
   for (int64_t done = 0; done < count; done += block_elements) {
     const size_t size = std::min<size_t>(block_elements, count - done);
     const std::byte* start = data + done * width;
-    Stats block =
-        block_stats(tensor.dtype, start, size, (first + done) * width / checksum_page_bytes);
-    if (with_product) block.prod = product(tensor.dtype, start, size);
+    Stats block = block_stats(dtype, start, size, (first + done) * width / checksum_page_bytes);
+    if (with_product) block.prod = product(dtype, start, size);
     append(stats, block);
   }
   return stats;
+}
+
+/// How many tasks' elements to gather at once. Neighbours in memory can lie far apart in row-major
+/// order, as a pixel's channels do, and a short gather would use little of each cache line.
+int64_t tasks_in_a_run(const TensorView& tensor) {
+  if (tensor.contiguous()) return 1;
+  int64_t apart = 1;
+  for (size_t dim = tensor.shape.size(); dim-- > 0; apart *= tensor.shape[dim]) {
+    if (tensor.shape[dim] == 1 || tensor.strides[dim] != 1) continue;
+    const auto width = static_cast<int64_t>(size_of(tensor.dtype));
+    const int64_t bytes = std::min(apart * adjacent_bytes, most_gathered_bytes);
+    return std::max<int64_t>(1, bytes / width / task_elements);
+  }
+  return 1;
+}
+
+/// A row-major range: in place, or gathered into memory that is the thread's until its next call.
+const std::byte* elements_of(const TensorView& tensor, int64_t first, int64_t count) {
+  const size_t width = size_of(tensor.dtype);
+  if (tensor.contiguous()) return static_cast<const std::byte*>(tensor.data) + first * width;
+  thread_local std::vector<std::byte> gathered;
+  gathered.resize(std::max(gathered.size(), count * width));
+  copy_elements(tensor, first, count, gathered.data());
+  return gathered.data();
+}
+
+/// Calls `take` with the number and statistics of each of so many `tasks`, from the `first`.
+void do_run(const TensorView& tensor, int64_t first, int64_t tasks, bool with_product,
+            const auto& take) {
+  const size_t width = size_of(tensor.dtype);
+  const int64_t begin = first * task_elements;
+  const int64_t count = std::min(tasks * task_elements, tensor.count() - begin);
+  const std::byte* data = elements_of(tensor, begin, count);
+  for (int64_t done = 0; done < count; done += task_elements) {
+    take(first++, task_stats(tensor.dtype, data + done * width, begin + done,
+                             std::min(task_elements, count - done), with_product));
+  }
 }
 
 }  // namespace
@@ -79,12 +108,15 @@ Stats task_stats(const TensorView& tensor, int64_t task, bool with_product) {
 StatsPass::StatsPass(const TensorView& tensor, StatsOptions options)
     : tensor_(tensor), options_(options) {
   tensor.check();
+  run_ = tasks_in_a_run(tensor);
   if (options.product) stats_.prod = 1;
 }
 
 void StatsPass::advance_to(int64_t elements) {
-  for (; (next_task_ + 1) * task_elements <= elements; ++next_task_)
-    append(stats_, task_stats(tensor_, next_task_, options_.product));
+  for (; (next_task_ + run_) * task_elements <= elements; next_task_ += run_) {
+    do_run(tensor_, next_task_, run_, options_.product,
+           [&](int64_t, const Stats& result) { append(stats_, result); });
+  }
 }
 
 Stats StatsPass::finish() {
@@ -95,13 +127,15 @@ Stats StatsPass::finish() {
       std::min<int64_t>(options_.threads > 0 ? options_.threads : default_threads(),
                         bytes_left / least_bytes_per_thread);
   if (threads < 2) {
-    advance_to(tasks * task_elements);
+    advance_to((tasks + run_ - 1) * task_elements);
   } else {
     std::vector<Stats> results(tasks - next_task_);
     std::atomic<int64_t> next = next_task_;
     const auto work = [&] {
-      for (int64_t task = next++; task < tasks; task = next++)
-        results[task - next_task_] = task_stats(tensor_, task, options_.product);
+      for (int64_t first = 0; (first = next.fetch_add(run_)) < tasks;) {
+        do_run(tensor_, first, run_, options_.product,
+               [&](int64_t task, const Stats& result) { results[task - next_task_] = result; });
+      }
     };
     std::vector<std::future<void>> helpers(threads - 1);
     for (std::future<void>& helper : helpers) helper = std::async(std::launch::async, work);

@@ -1,5 +1,7 @@
 // Gathers a row-major range of a strided tensor.
 
+#include <hwy/highway.h>
+
 #include <algorithm>
 #include <array>
 #include <cstdlib>
@@ -21,6 +23,57 @@ using Axes = std::span<Axis>;
 template <size_t Width>
 using Element = std::array<std::byte, Width>;
 
+/// The columns of a transposed source that are copied together: few enough to stay in the cache.
+constexpr int64_t band = 64;
+constexpr int64_t cache_line_bytes = 64;
+/// How many elements make the side of a square that is transposed in registers.
+template <typename T>
+constexpr int64_t side = 16 / sizeof(T);
+
+/// Interleaving the first half of the vectors with the second, often enough, transposes them.
+template <typename T>
+HWY_ATTR HWY_INLINE void transpose_square(const T* in, int64_t from, T* out, int64_t to) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  const hn::Full128<uint8_t> bytes;
+  const hn::Full128<hwy::UnsignedFromSize<sizeof(T)>> d;
+  std::array<hn::Vec<decltype(d)>, side<T>> now;
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < side<T>; ++i)
+    now[i] = hn::BitCast(d, hn::LoadU(bytes, reinterpret_cast<const uint8_t*>(in + i * from)));
+#pragma GCC unroll 4
+  for (int64_t done = 1; done < side<T>; done *= 2) {
+    const auto last = now;
+#pragma GCC unroll 8
+    for (int64_t i = 0; i < side<T> / 2; ++i) {
+      now[2 * i] = hn::InterleaveLower(d, last[i], last[i + side<T> / 2]);
+      now[2 * i + 1] = hn::InterleaveUpper(d, last[i], last[i + side<T> / 2]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int64_t i = 0; i < side<T>; ++i)
+    hn::StoreU(hn::BitCast(bytes, now[i]), bytes, reinterpret_cast<uint8_t*>(out + i * to));
+}
+
+/// For a source whose rows are neighbours. The last squares overlap those before them.
+template <typename T>
+HWY_ATTR void transpose_plane(Axis rows, Axis columns, const T* in, T* out) {
+  for (int64_t left = 0; left < columns.size; left += band) {
+    const int64_t right = std::min(left + band, columns.size);
+    for (int64_t next = right; next < std::min(right + band, columns.size); ++next) {
+      for (int64_t row = 0; row < rows.size; row += cache_line_bytes / sizeof(T))
+        __builtin_prefetch(in + row + next * columns.from);
+    }
+    for (int64_t top = 0; top < rows.size; top += side<T>) {
+      const int64_t row = std::min(top, rows.size - side<T>);
+      for (int64_t start = left; start < right; start += side<T>) {
+        const int64_t column = std::min(start, columns.size - side<T>);
+        transpose_square(in + row + column * columns.from, columns.from,
+                         out + row * rows.to + column, rows.to);
+      }
+    }
+  }
+}
+
 /// Works in tiles, so that a transposed source is still read a whole cache line at a time.
 template <typename T>
 void copy_plane(Axis rows, Axis columns, const T* in, T* out) {
@@ -30,7 +83,11 @@ void copy_plane(Axis rows, Axis columns, const T* in, T* out) {
     }
     return;
   }
-  const int64_t tile = std::abs(rows.from) < std::abs(columns.from) ? 8 : columns.size;
+  if constexpr (side<T> > 1) {
+    if (rows.from == 1 && std::min(rows.size, columns.size) >= side<T>)
+      return transpose_plane(rows, columns, in, out);
+  }
+  const int64_t tile = std::abs(rows.from) < std::abs(columns.from) ? band : columns.size;
   for (int64_t left = 0; left < columns.size; left += tile) {
     const int64_t right = std::min(left + tile, columns.size);
     for (int64_t row = 0; row < rows.size; ++row) {

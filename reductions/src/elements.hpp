@@ -77,7 +77,8 @@ struct Native {
 
 struct Boolean {
   using Bits = uint8_t;
-  TENSORTAP_ANYWHERE static uint8_t value(Bits bits) { return bits != 0 ? 1 : 0; }
+  /// 0 or 1, in a form that compilers vectorize.
+  TENSORTAP_ANYWHERE static uint8_t value(Bits bits) { return (bits + 255) >> 8; }
 };
 
 template <typename T>

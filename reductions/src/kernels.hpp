@@ -12,6 +12,10 @@ inline constexpr size_t block_elements = 8192;
 /// tensor. The checksum is the sum of their pages' terms.
 Stats block_stats(DType dtype, const std::byte* data, size_t count, uint64_t first_page);
 
+/// The same without the checksum, summed with care in float64. `bounds`, if given, already holds
+/// the counts and extremes.
+Stats careful_stats(DType dtype, const std::byte* data, size_t count, const Stats* bounds);
+
 /// Converts consecutive elements to doubles or floats; a complex one gives its magnitude.
 void widen(DType dtype, const std::byte* data, size_t count, double* out);
 void widen(DType dtype, const std::byte* data, size_t count, float* out);

@@ -203,6 +203,21 @@ TEST(Stats, DoNotDependOnTheLayout) {
             bits_of(compute_stats(Array::copy_of(transposed).view())));
 }
 
+TEST(Stats, OfLargeChannelsLastMapsDoNotDependOnThreadsOrInstalments) {
+  std::mt19937_64 random(3);
+  const Shape shape{3, 70, 101, 103};
+  const Shape strides{728'210, 1, 7'210, 70};
+  const Array memory = random_bits(DType::int32, {3 * strides[0]}, random);
+  const TensorView maps{memory.bytes.data(), memory.dtype, shape, strides};
+  const auto expected = bits_of(compute_stats(Array::copy_of(maps).view()));
+  for (const int threads : {1, 2}) {
+    EXPECT_EQ(bits_of(compute_stats(maps, {.threads = threads})), expected);
+    StatsPass pass(maps, {.threads = threads});
+    pass.advance_to(1'000'000);
+    EXPECT_EQ(bits_of(pass.finish()), expected);
+  }
+}
+
 TEST(Stats, CountMoreThanTwoBillionElements) {
   const std::vector<float> row(1 << 16, 0.5F);
   const Shape shape{(1 << 15) + 1, 1 << 16};

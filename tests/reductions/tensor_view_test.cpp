@@ -20,7 +20,7 @@ TEST(CopyElements, AnyRangeOfAnyLayoutMatchesIndexArithmetic) {
     int64_t extent = 1;
     int64_t origin = 0;
     for (const size_t dim : order) {  // Permuted, stepped, reversed and expanded.
-      shape[dim] = 1 + static_cast<int64_t>(random() % 11);
+      shape[dim] = 1 + static_cast<int64_t>(random() % (shape.size() > 2 ? 11 : 150));
       strides[dim] = extent * std::array{1, 1, 1, 2, -1, 0}[random() % 6];
       origin -= std::min<int64_t>(strides[dim], 0) * (shape[dim] - 1);
       extent = std::max(extent, std::abs(strides[dim]) * shape[dim]);

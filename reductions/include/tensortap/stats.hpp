@@ -106,6 +106,8 @@ class StatsPass {
   TensorView tensor_;
   StatsOptions options_;
   int64_t next_task_ = 0;
+  /// The tasks that are done together.
+  int64_t run_ = 1;
   Stats stats_;
 };
 
