@@ -129,19 +129,22 @@ struct Extremes {
   }
 };
 
-/// Float32 sums of values, their magnitudes and their squares.
+/// Float32 sums of values, their magnitudes and their squares, taken two vectors at a time. More
+/// accumulators would not fit in AVX2's registers, and with fewer the multiplications would queue.
 struct Sums {
   Vec<float> sum = hn::Zero(tag<float>);
   Vec<float> l1 = hn::Zero(tag<float>);
-  Vec<float> squares = hn::Zero(tag<float>);
+  Vec<float> squares_a = hn::Zero(tag<float>);
+  Vec<float> squares_b = hn::Zero(tag<float>);
 
   // NOLINTNEXTLINE(modernize-use-equals-default): as above.
   HWY_INLINE Sums() {}
 
-  HWY_INLINE void add(Vec<float> values) {
-    sum = hn::Add(sum, values);
-    l1 = hn::Add(l1, magnitudes(values));
-    squares = hn::MulAdd(values, values, squares);
+  HWY_INLINE void add(Vec<float> a, Vec<float> b) {
+    sum = hn::Add(sum, hn::Add(a, b));
+    l1 = hn::Add(l1, hn::Add(magnitudes(a), magnitudes(b)));
+    squares_a = hn::MulAdd(a, a, squares_a);
+    squares_b = hn::MulAdd(b, b, squares_b);
   }
 };
 
@@ -151,10 +154,10 @@ struct Totals {
   double l1 = 0;
   double squares = 0;
 
-  HWY_INLINE void add(const Sums& a, const Sums& b) {
-    sum += total(hn::Add(a.sum, b.sum));
-    l1 += total(hn::Add(a.l1, b.l1));
-    squares += total(hn::Add(a.squares, b.squares));
+  HWY_INLINE void add(const Sums& sums) {
+    sum += total(sums.sum);
+    l1 += total(sums.l1);
+    squares += total(hn::Add(sums.squares_a, sums.squares_b));
   }
 
   /// The deviation of `n` numbers that have these squares and this sum, if enough digits survive
@@ -234,7 +237,7 @@ class QuickPass {
 
  private:
   using Bits = Format::Bits;
-  /// Two vectors of floats, so that two sums are in flight.
+  /// The bytes that make two vectors of floats.
   static constexpr size_t stride = vector_bytes * sizeof(Bits) / 2;
   static constexpr size_t run_bytes = 32 * stride;
   static constexpr size_t prefetch_bytes = 4096;
@@ -245,10 +248,10 @@ class QuickPass {
     return bits;
   }
 
+  /// If inlined, it has its accumulators spilled under AVX2, and runs at half the speed.
   template <bool Counting>
-  HWY_INLINE uint64_t sweep(const std::byte* page, size_t from, size_t to) {
-    Sums a;
-    Sums b;
+  HWY_NOINLINE uint64_t sweep(const std::byte* page, size_t from, size_t to) {
+    Sums sums;
     Extremes<Format> extremes = extremes_;
     auto page_sum = hn::Zero(tag<uint64_t>);
     for (size_t at = from; at < to; at += stride) {
@@ -257,11 +260,10 @@ class QuickPass {
         extremes.template add<Counting>(load<Bits>(page + at + part));
         page_sum = hn::Add(page_sum, products(page + at + part, at + part));
       }
-      a.add(floats_at<Format, 0>(page + at));
-      b.add(floats_at<Format, 1>(page + at));
+      sums.add(floats_at<Format, 0>(page + at), floats_at<Format, 1>(page + at));
     }
     extremes_ = extremes;
-    totals_.add(a, b);
+    totals_.add(sums);
     return total(page_sum);
   }
 
@@ -270,11 +272,9 @@ class QuickPass {
     const size_t bytes = bytes_ - whole_;
     std::array<std::byte, stride> padded{};
     std::memcpy(padded.data(), data_ + whole_, bytes);
-    Sums a;
-    Sums b;
-    a.add(floats_at<Format, 0>(padded.data()));
-    b.add(floats_at<Format, 1>(padded.data()));
-    totals_.add(a, b);
+    Sums sums;
+    sums.add(floats_at<Format, 0>(padded.data()), floats_at<Format, 1>(padded.data()));
+    totals_.add(sums);
     for (size_t part = 0; part < stride; part += vector_bytes) {
       const auto real = hn::FirstN(tag<Bits>, (bytes - std::min(bytes, part)) / sizeof(Bits));
       extremes_.template add<false>(
@@ -300,15 +300,15 @@ class QuickPass {
   /// their mean, which refines `stats.l1` and gives their deviation.
   HWY_INLINE std::optional<double> recentre(double n) {
     const auto centre = static_cast<float>(stats.l1 / n);
+    const auto centres = hn::Set(tag<float>, centre);
     Totals distances;
     for (size_t from = 0; from < whole_; from += run_bytes) {
-      Sums a;
-      Sums b;
+      Sums sums;
       for (size_t at = from; at < std::min(from + run_bytes, whole_); at += stride) {
-        a.add(hn::Sub(magnitudes(floats_at<Format, 0>(data_ + at)), hn::Set(tag<float>, centre)));
-        b.add(hn::Sub(magnitudes(floats_at<Format, 1>(data_ + at)), hn::Set(tag<float>, centre)));
+        sums.add(hn::Sub(magnitudes(floats_at<Format, 0>(data_ + at)), centres),
+                 hn::Sub(magnitudes(floats_at<Format, 1>(data_ + at)), centres));
       }
-      distances.add(a, b);
+      distances.add(sums);
     }
     for (size_t at = whole_; at < bytes_; at += sizeof(Bits)) {
       const double distance = std::abs(Format::value(element(at))) - centre;
