@@ -157,6 +157,17 @@ def test_a_tokens_share_is_a_note_until_the_rule_is_named(out, diagnose):
     assert "Token 7 makes up 25%" in finding.message
 
 
+@pytest.mark.parametrize(("then", "steps"), [([], []), ([0.4], []), ([1.2], [3])])
+def test_overfit_waits_for_a_third_pass_above_the_best(then, steps, out, diagnose):
+    hook = tt.Hook(out)
+    for epoch, held_out in enumerate([2.3, 0.8, 0.44, 0.71, 1.19, *then]):
+        for mode, loss in ((tt.modes.TRAIN, 2.3 / 2**epoch), (tt.modes.EVAL, held_out)):
+            with hook.step(mode):
+                hook.record_loss(torch.tensor(loss))
+    hook.close()
+    assert [finding.step for finding in diagnose("overfit")] == steps
+
+
 def test_overtraining_counts_passes_without_a_new_best(out, diagnose):
     loop = Loop(out, Net())
     for _ in range(8):

@@ -23,7 +23,7 @@ class Overfit : public Rule {
   Verdict verdict() const override {
     const std::vector<Pass>& passes = passes_.all();
     const std::optional<double> first = passes_.first_training_loss();
-    if (passes.size() < 3 || !first) return {.needs = passes_.needs()};
+    if (passes.size() <= patience_ || !first) return {.needs = passes_.needs(patience_ + 1)};
     const auto best = std::ranges::min_element(passes, {}, &Pass::loss);
     // A rise counts beside the best loss, or beside all that was learnt if that is more.
     const double margin = ratio_ * std::max(std::abs(best->loss), *first - best->loss);
@@ -65,7 +65,7 @@ RuleSpec overfit() {
               "decay put the turn off.",
           .parameters = Selection::with_parameters(
               {{"ratio_threshold", "0.1", "both of those margins"},
-               {"patience", "2", "evaluation passes in a row"},
+               {"patience", "3", "evaluation passes in a row; healthy runs often rise for two"},
                {"start_step", "0", "the first global step that is judged"}}),
           .create = create_rule<Overfit>,
           .symptom = true};

@@ -19,7 +19,7 @@ class Overtraining : public Rule {
   void observe(const StepView& view) override { passes_.observe(view); }
 
   Verdict verdict() const override {
-    if (passes_.all().size() < 3) return {.needs = passes_.needs()};
+    if (passes_.all().size() < 3) return {.needs = passes_.needs(3)};
     for (const auto& finding : {judge(&Pass::loss, validation_patience_, "evaluation"),
                                 judge(&Pass::training_loss, training_patience_, "training")}) {
       if (finding) return {{*finding}};

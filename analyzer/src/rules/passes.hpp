@@ -22,7 +22,9 @@ class Passes {
   /// The last may still be going on.
   const std::vector<Pass>& all() const { return passes_; }
   std::optional<double> first_training_loss() const { return first_training_loss_; }
-  std::string needs() const { return selection_.needs("3 evaluation passes with a loss"); }
+  std::string needs(size_t passes) const {
+    return selection_.needs(std::to_string(passes) + " evaluation passes with a loss");
+  }
 
  private:
   struct Mean {
