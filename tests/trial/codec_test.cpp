@@ -79,9 +79,11 @@ TEST(Codec, LeavesRepeatsUnshuffledWherePlainZstdIsSmaller) {
     std::vector<std::byte> buffer = raw;
     buffer.resize(encoded_bound(raw.size()));
     const EncodedChunk chunk = encode_chunk(buffer, raw.size(), 4);
-    EXPECT_FALSE(chunk.shuffled) << kind;
     const size_t checksum_bytes = 4;
-    EXPECT_LE(chunk.frame.size(), plain_zstd_size(raw) + checksum_bytes) << kind;
+    const size_t plain = plain_zstd_size(raw) + checksum_bytes;
+    EXPECT_LE(chunk.frame.size(), plain) << kind;
+    // A broadcast's planes are the smaller whenever zstd happens to find their period.
+    EXPECT_EQ(chunk.shuffled, kind == "a broadcast" && chunk.frame.size() < plain) << kind;
     std::vector<std::byte> decoded(raw.size());
     decode_chunk(chunk, 4, decoded);
     EXPECT_EQ(decoded, raw) << kind;
