@@ -105,6 +105,8 @@ def cpp_checks(scratch: Path) -> list[Row]:
         prefixes,
         f"-DHDF5_ROOT={libraries}",
         "-DHDF5_NO_FIND_PACKAGE_CONFIG_FILE=ON",
+        # A linker with a sysroot, such as conda's, does not follow a library's own run path.
+        f"-DCMAKE_EXE_LINKER_FLAGS=-Wl,-rpath-link,{libraries}/lib",
         "-DTORCH_CUDA_ARCH_LIST=9.0",  # Unused, but PyTorch's package would ask a GPU for it.
         "-DCMAKE_DISABLE_FIND_PACKAGE_Python=ON",
     )
