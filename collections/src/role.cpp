@@ -70,7 +70,8 @@ Activation TensorInfo::activation() const {
 
 bool TensorInfo::amend(const TensorInfo& later) {
   bool added = false;
-  for (const auto field : {&TensorInfo::source, &TensorInfo::consumer}) {
+  for (const auto field :
+       {&TensorInfo::source, &TensorInfo::consumer, &TensorInfo::learning_rate}) {
     if (!(this->*field).empty() || (later.*field).empty()) continue;
     this->*field = later.*field;
     added = true;

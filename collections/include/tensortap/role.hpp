@@ -91,6 +91,8 @@ struct TensorInfo {
   std::vector<std::string> collections{};
   /// The operator that takes it next, if that is an activation or a loss on logits.
   std::string consumer{};
+  /// For a parameter, the name of the learning rate that its optimizer applies to it.
+  std::string learning_rate{};
 
   /// The activation that made it, or else that takes it.
   Activation activation() const;

@@ -77,6 +77,9 @@ struct Record {
   /// A gradient to which every backward pass of the step added, since it was never cleared. Only
   /// a few gradients are watched for this.
   static constexpr uint8_t accumulated = 16;
+  /// The statistics were withheld, since they would reveal generated text. The record has only the
+  /// shape, `count` and the counts of NaNs and infinities; its other statistics are NaN or 0.
+  static constexpr uint8_t counts_only = 32;
 
   /// For each of these shares of the time, a byte of a layer's `element` says how many 255ths of
   /// its units were active for less.

@@ -8,11 +8,11 @@
 
 #include <tensortap/collection.hpp>
 #include <tensortap/record.hpp>
+#include <tensortap/step_reader.hpp>
+#include <tensortap/tensor.hpp>
 #include <tensortap/trial_errors.hpp>
 
 namespace tensortap {
-
-class TrialData;
 
 enum class TrialState : uint8_t {
   /// A writer is alive.
@@ -30,76 +30,6 @@ std::string_view to_string(TrialState state);
 struct StepRange {
   int64_t begin = 0;
   int64_t end = std::numeric_limits<int64_t>::max();
-};
-
-/// One tensor at one step, with its parts merged.
-struct Sample {
-  Step step;
-  Stats stats;
-  DType dtype;
-  /// The first part's shape.
-  Shape shape;
-  size_t parts;
-  /// Whether the elements were saved.
-  bool whole;
-  /// The statistics that the configuration asked for by name.
-  StatisticSet requested;
-  /// Not empty if the tensor was imported as these statistics alone. `stats` is then empty.
-  std::map<Statistic, double> reported{};
-};
-
-/// One statistic over time.
-struct Series {
-  std::vector<int64_t> steps;
-  std::vector<double> values;
-};
-
-/// A tensor of a trial, over all steps. It keeps the trial's data alive.
-///
-/// A step is counted within `mode`, and Mode::global means global step numbers. An empty `worker`
-/// means the first that has the tensor there or, for a sharded tensor, all its shards together.
-class Tensor {
- public:
-  const TensorInfo& info() const;
-
-  /// The steps that have it, of those that `Trial::steps` gives.
-  std::vector<int64_t> steps(Mode mode = Mode::global, bool show_incomplete_steps = false) const;
-  /// The last `n` of `steps` up to and including `step`; all of them if `n` is not given.
-  std::vector<int64_t> prev_steps(int64_t step, std::optional<size_t> n,
-                                  Mode mode = Mode::global) const;
-  /// The workers that have it at `step`.
-  std::vector<std::string> workers(int64_t step, Mode mode = Mode::global) const;
-
-  /// The elements. Several parts are stacked on a new first axis, unless `part` picks one.
-  Array value(int64_t step, Mode mode = Mode::global, const std::string& worker = {},
-              std::optional<size_t> part = {}) const;
-  /// The shape that `value` has, which is known even if the elements were not saved.
-  Shape shape(int64_t step, Mode mode = Mode::global, const std::string& worker = {},
-              std::optional<size_t> part = {}) const;
-  Sample sample(int64_t step, Mode mode = Mode::global, const std::string& worker = {}) const;
-  /// Any statistic is there, whatever the configuration listed, except for a product.
-  double reduction_value(int64_t step, Statistic statistic, Mode mode = Mode::global,
-                         const std::string& worker = {}) const;
-  /// The statistics that the configuration listed.
-  std::map<Statistic, double> reduction_values(int64_t step, Mode mode = Mode::global,
-                                               const std::string& worker = {}) const;
-  /// When each of a scalar's values at `step` was saved, in seconds since the Unix epoch.
-  std::vector<double> timestamps(int64_t step, Mode mode = Mode::global,
-                                 const std::string& worker = {}) const;
-
-  /// Every step of one worker that has it, complete or not.
-  std::vector<Sample> samples(Mode mode = Mode::global, const std::string& worker = {}) const;
-  /// One statistic of `samples`.
-  Series series(Statistic statistic, Mode mode = Mode::global,
-                const std::string& worker = {}) const;
-
- private:
-  friend class Trial;
-  Tensor(std::shared_ptr<TrialData> data, uint32_t number)
-      : data_(std::move(data)), number_(number) {}
-
-  std::shared_ptr<TrialData> data_;
-  uint32_t number_;
 };
 
 /// Narrows `Trial::tensor_names`. A tensor must meet every condition that is set.
@@ -156,33 +86,6 @@ class Trial {
  private:
   friend class StepReader;
   std::shared_ptr<TrialData> data_;
-};
-
-/// Goes through one worker's steps in order. It holds one file's worth in memory, and decodes the
-/// next on a thread of its own.
-class StepReader {
- public:
-  /// An empty `worker` means the first. Throws InvalidWorker.
-  explicit StepReader(const Trial& trial, const std::string& worker = {});
-  ~StepReader();
-  StepReader(StepReader&&) noexcept;
-  StepReader& operator=(StepReader&&) noexcept;
-
-  /// Moves to the next step, or returns false if the trial has none yet. Once the trial has been
-  /// refreshed there may be more.
-  bool next();
-  const Step& step() const;
-  /// In order of execution, with parts merged. Each record's `tensor` is a place in
-  /// `Trial::tensors`. Imported single statistics are left out. Valid until `next`.
-  std::span<const Record> records() const;
-  /// The shape of one of `records`.
-  Shape shape(const Record& record) const;
-  /// The share of the worker's steps that have been read, from 0 to 1.
-  double progress() const;
-
- private:
-  struct State;
-  std::unique_ptr<State> state_;
 };
 
 }  // namespace tensortap

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+
+#include <tensortap/record.hpp>
+
+namespace tensortap {
+
+class Trial;
+
+/// Goes through one worker's steps in order. It holds one file's worth in memory, and decodes the
+/// next on a thread of its own.
+class StepReader {
+ public:
+  /// An empty `worker` means the first. Throws InvalidWorker.
+  explicit StepReader(const Trial& trial, const std::string& worker = {});
+  ~StepReader();
+  StepReader(StepReader&&) noexcept;
+  StepReader& operator=(StepReader&&) noexcept;
+
+  /// Moves to the next step, or returns false if the trial has none yet. Once the trial has been
+  /// refreshed there may be more.
+  bool next();
+  const Step& step() const;
+  /// In order of execution, with parts merged. Each record's `tensor` is a place in
+  /// `Trial::tensors`. Imported single statistics are left out. Valid until `next`.
+  std::span<const Record> records() const;
+  /// The shape of one of `records`.
+  Shape shape(const Record& record) const;
+  /// The share of the worker's steps that have been read, from 0 to 1.
+  double progress() const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tensortap

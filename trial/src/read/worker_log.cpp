@@ -1,0 +1,160 @@
+#include "read/worker_log.hpp"
+
+#include <fcntl.h>
+
+#include <ranges>
+
+#include "format/file_names.hpp"
+#include "store/file.hpp"
+
+namespace tensortap {
+namespace {
+
+/// About 80 MB, for all of a trial's workers together.
+constexpr size_t most_records_remembered = size_t{1} << 19;
+
+/// The counters after the attempt's last step, if it shows any.
+std::optional<StepCounters> end_of(const Attempt& attempt) {
+  if (attempt.catalog.closed) return attempt.catalog.closed;
+  for (const auto& [number, segment] : attempt.segments | std::views::reverse) {
+    if (segment.steps().empty()) continue;
+    return segment.steps().back().counters.after(segment.steps().back().mode);
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+WorkerLog::WorkerLog(std::filesystem::path folder, TensorTable& tensors, hdf5::OpenFiles& files,
+                     StepRange range)
+    : folder_(std::move(folder)),
+      name_(folder_.filename()),
+      tensors_(&tensors),
+      files_(&files),
+      range_(range) {}
+
+bool WorkerLog::has_live_writer() const {
+  const std::filesystem::path lock = layout::lock(folder_);
+  return is_regular_file(symlink_status(lock)) && File(lock, O_RDONLY).locked_by_another();
+}
+
+void WorkerLog::refresh() {
+  // The lock comes first: a writer that is gone by then has nothing more to write.
+  const bool live = has_live_writer();
+  stretches_.clear();
+  find_attempts();
+  damage_.clear();
+  for (auto& [number, attempt] : attempts_)
+    attempt.refresh(*tensors_, *files_, number == attempts_.rbegin()->first);
+  for (auto& [number, attempt] : attempts_) {
+    if (attempts_.contains(number + 1)) attempt.check_end(attempts_.at(number + 1));
+    if (damage_.empty()) damage_ = attempt.damage();
+  }
+  line_up();
+  if (!attempts_.empty() && attempts_.rbegin()->second.catalog.closed) {
+    state_ = TrialState::finished;
+  } else {
+    // And again, in case a writer has resumed meanwhile.
+    state_ = live || has_live_writer() ? TrialState::running : TrialState::interrupted;
+  }
+}
+
+void WorkerLog::find_attempts() {
+  // A writer takes back an attempt in which nothing happened, and the next one has its number.
+  std::erase_if(attempts_, [](const auto& entry) { return !entry.second.has_steps(); });
+  size_t expected = 0;
+  for (const size_t found : layout::attempt.list(folder_)) {
+    for (const size_t number : {expected, found})
+      attempts_.try_emplace(number, layout::attempt.at(folder_, number));
+    expected = found + 1;
+  }
+}
+
+void WorkerLog::line_up() {
+  notes_.clear();
+  std::optional<StepCounters> last;
+  int64_t end = range_.end;
+  for (auto& [number, attempt] : attempts_ | std::views::reverse) {
+    if (!last) last = end_of(attempt);
+    line_up(attempt, end);
+    // An attempt says what it hides before its first step. Unless that can be read, any earlier
+    // step may be one that it replaced.
+    const bool may_hide_all = !attempt.damage().empty() && !attempt.has_steps();
+    end = may_hide_all ? 0 : std::min(end, attempt.catalog.hides_from);
+  }
+  std::ranges::reverse(stretches_);
+  std::ranges::reverse(notes_);
+  counters_ = last.value_or(StepCounters());
+}
+
+void WorkerLog::line_up(Attempt& attempt, int64_t end) {
+  for (auto& [number, segment] : attempt.segments | std::views::reverse) {
+    const auto steps = std::span(segment.steps()).first(segment.whole_steps());
+    const auto row = [&](int64_t step) -> size_t {
+      if (steps.empty() || step <= steps.front().global_step()) return 0;
+      if (step > steps.back().global_step()) return steps.size();
+      return std::ranges::lower_bound(steps, step, {}, &Step::global_step) - steps.begin();
+    };
+    const Stretch stretch{&attempt, &segment, row(range_.begin), row(end)};
+    if (stretch.begin >= stretch.end) continue;
+    if (stretches_.empty() ||
+        stretch.steps().back().global_step() < stretches_.back().steps().front().global_step()) {
+      stretches_.push_back(stretch);
+    } else if (damage_.empty()) {
+      damage_ = damage_message(segment.path(), "its steps overlap those of " +
+                                                   stretches_.back().segment->path().string());
+    }
+  }
+  for (const Note& note : attempt.catalog.notes | std::views::reverse) {
+    if (note.counters[Mode::global] < end) notes_.emplace_back(note).worker = name();
+  }
+}
+
+void WorkerLog::require_intact() const {
+  if (!damage_.empty()) throw DamagedTrial(damage_);
+}
+
+std::optional<Stretch> WorkerLog::find(int64_t step, Mode mode) const {
+  // A mode's counter moves on after each of its steps, so its step n is the last row that shows n.
+  const auto counter = [&](const Step& row) { return row.counters[mode]; };
+  const auto stretch = std::ranges::upper_bound(
+      stretches_, step, {}, [&](const Stretch& each) { return counter(each.steps().front()); });
+  if (stretch == stretches_.begin()) return std::nullopt;
+  const std::span<const Step> steps = std::prev(stretch)->steps();
+  const auto row = std::prev(std::ranges::upper_bound(steps.subspan(1), step, {}, counter));
+  if (counter(*row) != step || !row->in(mode)) return std::nullopt;
+  return std::prev(stretch)->only(std::prev(stretch)->begin + (row - steps.begin()));
+}
+
+std::span<const Record> WorkerLog::records(const Stretch& stretch, uint32_t tensor) {
+  const auto own = stretch.attempt->own_numbers.find(tensor);
+  if (own == stretch.attempt->own_numbers.end()) return {};
+  if (remembered_ > most_records_remembered / sharers_) {
+    for (const Stretch& each : stretches_) each.segment->forget();
+    remembered_ = 0;
+  }
+  const size_t before = stretch.segment->remembered();
+  const std::span<const Record> all = stretch.segment->records(own->second);
+  remembered_ += stretch.segment->remembered() - before;
+  const auto first = std::ranges::lower_bound(all, stretch.begin, {}, &Record::step);
+  return {first, std::ranges::lower_bound(first, all.end(), stretch.end, {}, &Record::step)};
+}
+
+void merge_stats(Stats& stats, const Stats& next) {
+  if (next.count > std::numeric_limits<int64_t>::max() - stats.count)
+    throw DamagedTrial("the trial is damaged: a tensor has more elements than can be counted");
+  stats.merge(next);
+}
+
+Record merge_parts(std::span<const Record> parts) {
+  Record merged = parts.front();
+  for (const Record& part : parts.subspan(1)) {
+    if (merged.stats.all_finite() && !part.stats.all_finite()) merged.order = part.order;
+    merge_stats(merged.stats, part.stats);
+    merged.requested |= part.requested;
+    merged.whole &= part.whole;
+  }
+  return merged;
+}
+
+}  // namespace tensortap
