@@ -1,7 +1,5 @@
 // Writes one worker of a trial from steps that another tool recorded.
 
-#include <bit>
-
 #include <tensortap/writer.hpp>
 
 #include "bindings.hpp"
@@ -12,7 +10,7 @@ namespace {
 class Importer {
  public:
   Importer(const std::filesystem::path& directory, const std::string& worker)
-      : writer(directory, {worker}) {}
+      : writer(directory, {.worker = worker, .world_size = 0}) {}
 
   void begin_step(Mode mode, int64_t mode_step, int64_t global_step) {
     if (global_step < counters_[Mode::global] || mode_step < counters_[mode]) {
@@ -39,12 +37,14 @@ class Importer {
 
   void add_statistic(const TensorInfo& info, std::string_view name, double value,
                      const Shape& shape) {
-    const StatisticSet statistic = set_of(parse_statistic(name));
+    const Statistic statistic = parse_statistic(name);
     if (shape.size() > max_rank) throw Error("'" + info.name + "' has too many dimensions");
     Record& record = add(info, shape);
     record.flags = Record::reported;
-    record.requested = statistic;
-    record.element = std::bit_cast<uint64_t>(value);
+    record.requested = set_of(statistic);
+    batch_.measurements.emplace_back(
+        record.order,
+        Measurement{MeasurementKind::imported_statistics, {static_cast<double>(statistic), value}});
   }
 
   void end_step(double time) {

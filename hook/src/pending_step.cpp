@@ -29,9 +29,19 @@ void PendingStep::write(Writer& writer) {
       return false;
     }
   };
+  std::map<size_t, std::vector<Measurement>> measurements;
   for (const LateRecord& record : late) {
-    if (!attempt([&] { return record.finish(batch.records[record.row]); }))
+    if (!attempt(
+            [&] { return record.finish(batch.records[record.row], measurements[record.row]); }))
       batch.records[record.row].tensor = dropped;
+  }
+  for (uint32_t row = 0, place = 0; row < batch.records.size() && !late.empty(); ++row) {
+    if (batch.records[row].tensor == dropped) continue;
+    if (const auto found = measurements.find(row); found != measurements.end()) {
+      for (Measurement& each : found->second)
+        batch.measurements.emplace_back(place, std::move(each));
+    }
+    ++place;
   }
   std::erase_if(batch.records, [](const Record& record) { return record.tensor == dropped; });
   for (const Number& found : overflows) {

@@ -11,7 +11,7 @@ namespace tensortap {
 /// A record that lacks something from a GPU.
 struct LateRecord {
   /// Fills it in, and returns whether to keep it.
-  using Finish = std::function<bool(Record&)>;
+  using Finish = std::function<bool(Record&, std::vector<Measurement>&)>;
   size_t row;
   Finish finish;
 };

@@ -52,8 +52,8 @@ std::vector<std::optional<PendingStats>> launch_for(std::span<const Capture> cap
 }  // namespace
 
 void Recorder::Entry::then(LateRecord::Finish more, std::shared_ptr<Fence> later) {
-  finish = [first = std::move(finish), more = std::move(more)](Record& late) {
-    return (!first || first(late)) && more(late);
+  finish = [first = std::move(finish), more = std::move(more)](Record& late, auto& measurements) {
+    return (!first || first(late, measurements)) && more(late, measurements);
   };
   if (later) fence = std::move(later);
 }
@@ -157,7 +157,7 @@ void Recorder::read(Entry& entry, const Capture& capture,
   if (pass) record.stats = pass->finish();
   if (pass && is_inline) copy_elements(tensor, 0, record.stats.count, &record.element);
   if (pass && capture.scale.known()) return unscale(record, capture.scale.get());
-  entry.finish = [pending, is_inline, scale = capture.scale](Record& late) {
+  entry.finish = [pending, is_inline, scale = capture.scale](Record& late, auto& /*measurements*/) {
     if (pending) late.stats = pending->get();
     if (pending && is_inline) late.element = pending->first_element();
     unscale(late, scale.get());
@@ -179,7 +179,7 @@ void Recorder::annotate(Entry& entry, const TensorView& tensor) {
     sizes.push_back(size);
   }
   if (sizes.empty()) return;
-  entry.then([sizes](Record& late) {
+  entry.then([sizes](Record& late, auto& /*measurements*/) {
     if (std::ranges::all_of(sizes, [](const Number& size) { return size.get() > 0; }))
       late.flags |= Record::accumulated;
     return true;
@@ -199,8 +199,8 @@ void Recorder::add_sparse(const Capture& values, const TensorView& indices,
               {.requested = values.request.statistics,
                .dtype = values.tensor.view.dtype,
                .rank = static_cast<uint8_t>(shape.size())}};
-  entry.finish = [pending, known, count = TensorView{.shape = shape}.count(),
-                  scale = values.scale](Record& record) {
+  entry.finish = [pending, known, count = TensorView{.shape = shape}.count(), scale = values.scale](
+                     Record& record, auto& /*measurements*/) {
     const auto stats = [&](size_t i) {
       const std::optional<PendingStats>& late = pending[i];
       return late ? late->get() : known.at(i);
@@ -221,7 +221,7 @@ void Recorder::add_number(TensorId id, const Number& number, std::span<const int
                .rank = static_cast<uint8_t>(shape.size()),
                .whole = 1,
                .timestamp = timestamp}};
-  entry.finish = [number, unless_zero](Record& record) {
+  entry.finish = [number, unless_zero](Record& record, auto& /*measurements*/) {
     const double value = number.get();
     record.stats = compute_stats({&value, DType::float64});
     record.element = std::bit_cast<uint64_t>(value);

@@ -66,15 +66,11 @@ std::pair<double, double> active_range(Activation activation, bool before_it) {
   return {-reach, reach};
 }
 
-void mark(Record& record, uint64_t element) {
-  record.flags |= Record::sampled;
-  record.element = element;
-}
-
 }  // namespace
 
 struct Sampler::Tally {
-  void compare(const TensorView& sample, int64_t now, bool complete, Record& record) {
+  void compare(const TensorView& sample, int64_t now, bool complete,
+               std::vector<Measurement>& out) {
     const std::vector<double> before = std::exchange(values, to_doubles(sample));
     const auto steps = static_cast<double>(now - std::exchange(step, now));
     if (!complete || before.size() != values.size()) return;
@@ -82,10 +78,10 @@ struct Sampler::Tally {
         before.begin(), before.end(), values.begin(), 0.0, std::plus(),
         [](double then, double value) { return (value - then) * (value - then); });
     const double size = std::sqrt(squares / static_cast<double>(values.size())) / steps;
-    mark(record, std::bit_cast<uint64_t>(double{static_cast<float>(size)}));
+    out.push_back({MeasurementKind::update_size, {double{static_cast<float>(size)}}});
   }
 
-  void count(const TensorView& sample, bool complete, Record& record) {
+  void count(const TensorView& sample, bool complete, std::vector<Measurement>& out) {
     const auto units = static_cast<size_t>(sample.shape.back());
     if (values.size() != units) rows = 0;
     if (rows == 0) values.assign(units, 0);
@@ -97,13 +93,13 @@ struct Sampler::Tally {
       }
     }
     if (!complete) return;
-    uint64_t shares = 0;
-    for (size_t level = 0; level < Record::activity_levels.size(); ++level) {
-      const double least = Record::activity_levels.at(level) * static_cast<double>(rows);
-      const size_t under = std::ranges::count_if(values, [&](double n) { return n < least; });
-      shares |= (255 * under + units / 2) / units << (8 * level);
+    std::vector<double> shares;
+    for (const double level : activity_levels) {
+      const double least = level * static_cast<double>(rows);
+      const auto under = std::ranges::count_if(values, [&](double n) { return n < least; });
+      shares.push_back(static_cast<float>(under) / static_cast<float>(units));
     }
-    mark(record, shares);
+    out.push_back({MeasurementKind::inactive_units, std::move(shares)});
     rows = 0;
   }
 
@@ -159,7 +155,8 @@ std::optional<Sampler::Taken> Sampler::take(uint32_t number, const TensorInfo& i
 
 Sampler::Taken Sampler::sample_weight(Subject& subject, const TensorView& tensor, int64_t step) {
   const auto copy = std::make_shared<HostCopy>(Lattice(tensor, weight_elements).view(), pools_);
-  return {[copy, step, tally = subject.tally, complete = subject.gather(1, 2, step)](Record& to) {
+  return {[copy, step, tally = subject.tally, complete = subject.gather(1, 2, step)](
+              Record& /*record*/, auto& to) {
             tally->compare(copy->view(), step, complete, to);
             return true;
           },
@@ -171,7 +168,7 @@ Sampler::Taken Sampler::sample_units(Subject& subject, const TensorView& tensor,
   const TensorView sample = lattice.view();
   const auto copy = std::make_shared<HostCopy>(sample, pools_);
   const bool complete = subject.gather(sample.count() / sample.shape.back(), least_rows, step);
-  return {[copy, complete, tally = subject.tally](Record& to) {
+  return {[copy, complete, tally = subject.tally](Record& /*record*/, auto& to) {
             tally->count(copy->view(), complete, to);
             return true;
           },

@@ -239,12 +239,7 @@ TEST_F(Assertions, ShardsAreJudgedTogetherAndAMissingOneNeverPasses) {
 
 TEST_F(Assertions, ImportedStatisticsAreJudgedIfTheyWereKept) {
   SyntheticWorker worker(dir);
-  worker.steps(2, [&](float step) {
-    Record& record = worker.add(weight, floats({}));
-    record.flags = Record::reported;
-    record.requested = set_of(Statistic::max);
-    record.element = std::bit_cast<uint64_t>(double{step});
-  });
+  worker.steps(2, [&](float step) { worker.add_imported(weight, Statistic::max, step); });
   worker.close();
   EXPECT_EQ(status("w:max <= 1"), passed);
   EXPECT_EQ(status("w:max < 1"), fired);

@@ -134,7 +134,7 @@ TEST_F(Diffs, ImportedStatisticsNeverPass) {
   const Script imported = [](SyntheticWorker& worker) {
     worker.steps(1, [&](float /*step*/) {
       worker.add(z, floats({1}));
-      worker.add(a, floats({})).flags = Record::reported;
+      worker.add_imported(a, Statistic::max, 0);
     });
   };
   write(imported, imported);

@@ -52,6 +52,25 @@ class SyntheticWorker {
     return batch.records.emplace_back(record);
   }
 
+  /// Gives the record that was added last a measurement.
+  void measure(MeasurementKind kind, std::vector<double> values) {
+    batch.measurements.emplace_back(batch.records.size() - 1, Measurement{kind, std::move(values)});
+  }
+
+  /// Adds a tensor that was imported as one statistic.
+  void add_imported(const TensorInfo& info, Statistic statistic, double value) {
+    Record& record = add(info, floats({}));
+    record.flags = Record::reported;
+    record.requested = set_of(statistic);
+    measure(MeasurementKind::imported_statistics, {static_cast<double>(statistic), value});
+  }
+
+  /// States a fact at the present counters.
+  void state(Fact fact) {
+    fact.counters = counters;
+    writer.state(fact);
+  }
+
   /// Adds the elements from `offset` on of a vector of `size`.
   void add_shard(const TensorInfo& info, const Array& piece, int64_t offset, int64_t size) {
     add(info, piece).flags = Record::sharded;

@@ -30,12 +30,15 @@ class Samples : public InTemporaryDirectory, public testing::WithParamInterface<
     hook.close();
     const Trial trial(dir);
     for (StepReader reader(trial); reader.next();) {
-      if (reader.records()[1].is(Record::sampled))
-        readings[reader.step().global_step()] = reader.records()[1];
+      const auto values = reader.measurement(
+          reader.records()[1], info.role == Role::weight ? MeasurementKind::update_size
+                                                         : MeasurementKind::inactive_units);
+      if (!values.empty())
+        readings[reader.step().global_step()].assign(values.begin(), values.end());
     }
   }
 
-  std::map<int64_t, Record> readings;
+  std::map<int64_t, std::vector<double>> readings;
 };
 
 TEST_P(Samples, GiveTheSizeOfAWeightsUpdateAtFewSteps) {
@@ -43,7 +46,7 @@ TEST_P(Samples, GiveTheSizeOfAWeightsUpdateAtFewSteps) {
       [](int n, int64_t i) { return static_cast<float>(i % 5 + (i % 2 == 0 ? n : -n)) / 4; });
   EXPECT_TRUE(readings.contains(1));
   EXPECT_LT(readings.size(), 12);
-  for (const auto& [step, record] : readings) EXPECT_EQ(record.update_size(), 0.25) << step;
+  for (const auto& [step, values] : readings) EXPECT_THAT(values, ElementsAre(0.25)) << step;
 }
 
 TEST_P(Samples, CountTheActivityOfUnitsOverEnoughRows) {
@@ -51,22 +54,22 @@ TEST_P(Samples, CountTheActivityOfUnitsOverEnoughRows) {
   run(4, {"relu", Role::layer_output, "", "ReLU"}, {16, 20},
       [](int, int64_t i) { return i % 20 >= 10 || (i % 20 >= 5 && i < 20) ? 1.0F : 0.0F; });
   ASSERT_THAT(readings, ElementsAre(testing::Key(3)));
-  EXPECT_NEAR(readings[3].inactive_units(0.05).value_or(0), 0.25, 0.005);
-  EXPECT_NEAR(readings[3].inactive_units(0.1).value_or(0), 0.5, 0.005);
+  EXPECT_NEAR(share_less_active_than(readings[3], 0.05), 0.25, 0.005);
+  EXPECT_NEAR(share_less_active_than(readings[3], 0.1), 0.5, 0.005);
 }
 
 TEST_P(Samples, TakeAConvolutionsChannelsForUnits) {
   const auto first_channel_alone = [](int, int64_t i) { return i / 100 % 4 == 0 ? 1.0F : -1.0F; };
   run(1, {.name = "bn", .role = Role::layer_output, .consumer = "relu"}, {8, 4, 10, 10},
       first_channel_alone, "Conv2d");
-  EXPECT_NEAR(readings.at(0).inactive_units(0.01).value_or(0), 0.75, 0.005);
+  EXPECT_NEAR(share_less_active_than(readings.at(0), 0.01), 0.75, 0.005);
 }
 
 TEST_P(Samples, KnowTheFlatRangeOfASigmoidsInput) {
   // The slope is a tenth of its peak at 3.64.
   run(1, {.name = "fc", .role = Role::layer_output, .consumer = "sigmoid"}, {64, 4},
       [](int, int64_t i) { return std::array{-3.7F, -3.6F, 3.6F, 3.7F}.at(i % 4); });
-  EXPECT_NEAR(readings.at(0).inactive_units(0.5).value_or(0), 0.5, 0.005);
+  EXPECT_NEAR(share_less_active_than(readings.at(0), 0.5), 0.5, 0.005);
 }
 
 INSTANTIATE_TEST_SUITE_P(, Samples, testing::Bool());

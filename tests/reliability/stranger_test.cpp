@@ -81,8 +81,8 @@ class Stranger : public TrialTest {
 };
 
 TEST_F(Stranger, ANewerFormatIsRefusedByName) {
-  forge(R"({"tensortap":{"version":3}})");
-  EXPECT_THAT(read_all, fails_with<UnsupportedFormat>("format version 3", "upgrade"));
+  forge(R"({"tensortap":{"version":4}})");
+  EXPECT_THAT(read_all, fails_with<UnsupportedFormat>("format version 4", "upgrade"));
   EXPECT_THROW(verify_trial(dir), UnsupportedFormat);
   EXPECT_THROW(Writer(dir, {.resume = true}), UnsupportedFormat);
 }

@@ -41,8 +41,10 @@ void add_to_strips(Profile& profile, const Reading& reading, Role role, const Ax
   profile.size.add(axis, column,
                    broken ? NAN : record.stats.finite(Statistic::l2) / std::sqrt(count));
   profile.zeros.add(axis, column, record.stats.get(Statistic::zero_fraction));
-  if (const auto share = record.inactive_units(least_activity))
-    profile.inactive.add(axis, column, *share);
+  if (reading.reader == nullptr) return;
+  const auto units = reading.reader->measurement(record, MeasurementKind::inactive_units);
+  if (!units.empty())
+    profile.inactive.add(axis, column, share_less_active_than(units, least_activity));
 }
 
 }  // namespace

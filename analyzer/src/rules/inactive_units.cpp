@@ -37,16 +37,17 @@ class InactiveUnits : public Rule {
       first_weights_ = view.facts.weight_norm;
     }
     for (const Record& record : selection_.of(view)) {
-      const std::optional<double> share = record.inactive_units(activity_);
-      if (!share || !record.stats.all_finite() || !judges(view, record)) continue;
+      const auto units = view.reader.measurement(record, MeasurementKind::inactive_units);
+      if (units.empty() || !record.stats.all_finite() || !judges(view, record)) continue;
+      const double share = share_less_active_than(units, activity_);
       // The first reading takes some steps to gather, and stands for them unless much has changed.
       const bool first =
           read_.insert(record.tensor).second && view.facts.weight_norm <= 1.2 * first_weights_;
-      streaks_.observe(view, record, *share > share_, *share, first ? &first_step_ : nullptr);
+      streaks_.observe(view, record, share > share_, share, first ? &first_step_ : nullptr);
       const Streak* streak = streaks_.current(record);
       if (streak == nullptr) continue;
       grave_[streak->start.tensor] =
-          record.inactive_units(0.01) >= grave_share ||
+          share_less_active_than(units, 0.01) >= grave_share ||
           (streak->from_start &&
            streak->value >= grave_from_the_start(view.reader.shape(record), Relu));
     }

@@ -25,8 +25,9 @@ class WeightUpdateRatio : public Rule {
     // A sample shows what the step before did.
     for (const Record& record : selection_.of(view)) {
       Weight& weight = state_of(weights_, record);
-      if (const std::optional<double> update = record.update_size(); update && weight.square > 0)
-        judge(view, record, *update / std::sqrt(weight.square), weight);
+      const auto update = view.reader.measurement(record, MeasurementKind::update_size);
+      if (!update.empty() && weight.square > 0)
+        judge(view, record, update[0] / std::sqrt(weight.square), weight);
       weight.square = mean_square(record.stats);
       weight.started_tiny |= weight.square < tiny * tiny;
     }

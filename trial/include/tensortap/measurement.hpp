@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 namespace tensortap {
@@ -27,5 +28,18 @@ struct Measurement {
   MeasurementKind kind;
   std::vector<double> values;
 };
+
+/// Merges `next`, which measures `next_count` elements, into `values`, which measures `count`.
+/// This serves both for the parts of a step and for shards. Either list may be empty.
+void merge_measurement(MeasurementKind kind, std::vector<double>& values, int64_t count,
+                       std::span<const double> next, int64_t next_count);
+
+/// From an `inactive_units` measurement, the share of units that were active for less than
+/// `activity` of the time. `activity` is rounded down to one of `activity_levels`.
+inline double share_less_active_than(std::span<const double> inactive_units, double activity) {
+  size_t level = activity_levels.size() - 1;
+  while (level > 0 && activity_levels.at(level) > activity) --level;
+  return inactive_units[level];
+}
 
 }  // namespace tensortap

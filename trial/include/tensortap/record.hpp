@@ -14,7 +14,7 @@
 namespace tensortap {
 
 /// The format that this build writes, and the newest that it reads.
-inline constexpr int format_version = 2;
+inline constexpr int format_version = 3;
 
 /// How many steps have gone by, in all and in each mode.
 struct StepCounters {
@@ -49,7 +49,7 @@ struct Step {
   double start_time = 0;
   double seconds = 0;
   Mode mode = Mode::global;
-  /// 0 if an exception or the end of the program cut the step short.
+  /// 0 if the step is still open, or if an exception or the end of the program cut it short.
   uint8_t complete = 1;
   ModuleState module_state = ModuleState::unknown;
   Update update = Update::unseen;
@@ -65,25 +65,20 @@ struct Step {
 struct Record {
   /// A parameter that asks for no gradient.
   static constexpr uint8_t frozen = 1;
-  /// Imported from a tool that kept single statistics. The record holds the one in `requested`, as
-  /// a double in `element`, and no others. Each statistic is a part.
+  /// Imported from a tool that kept single statistics. `stats` is empty, and the values are in an
+  /// `imported_statistics` measurement.
   static constexpr uint8_t reported = 2;
   /// One worker's piece of a larger tensor. Its shape is followed by that tensor's, and then by the
   /// coordinates at which the piece begins.
   static constexpr uint8_t sharded = 4;
-  /// `element` holds what a fixed sample of the elements showed; see `update_size` and
-  /// `inactive_units`.
-  static constexpr uint8_t sampled = 8;
+  /// It has measurements. The Writer sets this, so that readers look up only those records.
+  static constexpr uint8_t measured = 8;
   /// A gradient to which every backward pass of the step added, since it was never cleared. Only
   /// a few gradients are watched for this.
   static constexpr uint8_t accumulated = 16;
   /// The statistics were withheld, since they would reveal generated text. The record has only the
   /// shape, `count` and the counts of NaNs and infinities; its other statistics are NaN or 0.
   static constexpr uint8_t counts_only = 32;
-
-  /// For each of these shares of the time, a byte of a layer's `element` says how many 255ths of
-  /// its units were active for less.
-  static constexpr std::array activity_levels{0.001, 0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.5};
 
   /// The tensor's number.
   uint32_t tensor = 0;
@@ -110,19 +105,6 @@ struct Record {
   Stats stats{};
 
   bool is(uint8_t flag) const { return (flags & flag) != 0; }
-  /// For a parameter at some steps: the root mean square of its change in each step since it was
-  /// last saved.
-  std::optional<double> update_size() const {
-    return is(sampled) ? std::optional(std::bit_cast<double>(element)) : std::nullopt;
-  }
-  /// For the input or output of an activation at some steps: the share of its units that were
-  /// active less than `activity` of the time, which is rounded down to one of `activity_levels`.
-  std::optional<double> inactive_units(double activity) const {
-    if (!is(sampled)) return std::nullopt;
-    size_t level = activity_levels.size() - 1;
-    while (level > 0 && activity_levels[level] > activity) --level;
-    return static_cast<double>(element >> (8 * level) & 0xff) / 255;
-  }
   /// How many numbers it has in the list of shapes.
   size_t sizes() const { return size_t{rank} * (is(sharded) ? 3 : 1); }
   /// Whether the record itself has room for the tensor's elements.
@@ -134,7 +116,7 @@ struct Record {
 /// Something that a trial lacks, and why.
 struct Note {
   enum class Kind : uint8_t {
-    /// Capturing or writing failed.
+    /// Capturing or writing failed, or there was no room for everything.
     gap,
     /// The hook has no way to see it.
     not_observed,

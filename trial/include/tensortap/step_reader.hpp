@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include <tensortap/measurement.hpp>
 #include <tensortap/record.hpp>
 
 namespace tensortap {
@@ -19,14 +20,18 @@ class StepReader {
   StepReader& operator=(StepReader&&) noexcept;
 
   /// Moves to the next step, or returns false if the trial has none yet. Once the trial has been
-  /// refreshed there may be more.
+  /// refreshed there may be more. A running worker's open step is held back until it ends, unless
+  /// its loss is not finite.
   bool next();
+  const std::string& worker() const;
   const Step& step() const;
   /// In order of execution, with parts merged. Each record's `tensor` is a place in
   /// `Trial::tensors`. Imported single statistics are left out. Valid until `next`.
   std::span<const Record> records() const;
   /// The shape of one of `records`.
   Shape shape(const Record& record) const;
+  /// A measurement of one of `records`, with parts merged, or an empty list. Valid until `next`.
+  std::span<const double> measurement(const Record& record, MeasurementKind kind) const;
   /// The share of the worker's steps that have been read, from 0 to 1.
   double progress() const;
 

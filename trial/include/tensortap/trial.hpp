@@ -7,6 +7,7 @@
 #include <optional>
 
 #include <tensortap/collection.hpp>
+#include <tensortap/fact.hpp>
 #include <tensortap/record.hpp>
 #include <tensortap/step_reader.hpp>
 #include <tensortap/tensor.hpp>
@@ -25,6 +26,12 @@ enum class TrialState : uint8_t {
 
 /// The enumerator's own name.
 std::string_view to_string(TrialState state);
+
+/// `path` with a leading `~` or `~user` replaced by that home directory, as a shell would do.
+std::filesystem::path expand_user(const std::filesystem::path& path);
+
+/// Whether a live program holds a Reservation of `directory`, so that a trial may yet appear there.
+bool is_reserved(const std::filesystem::path& directory);
 
 /// Global steps from `begin` up to but without `end`.
 struct StepRange {
@@ -54,12 +61,20 @@ class Trial {
   void refresh();
 
   const std::filesystem::path& path() const;
-  /// Of one worker, or by default of all together.
+  /// Of one worker, or by default of all together. A departed worker counts as finished.
   TrialState state(const std::string& worker = {}) const;
   /// worker_0, worker_1, ..., and then any others by name.
   std::vector<std::string> workers() const;
+  /// The ranks that should have written in the latest job and did not. It is empty while a young
+  /// run may still be starting.
+  std::vector<std::string> missing_workers() const;
+  /// Whether the run was restarted without this worker, so that its steps end early by design.
+  bool has_departed(const std::string& worker) const;
   /// What could not be saved or seen.
   std::vector<Note> notes() const;
+  /// What the hooks saw the program do, by worker and then in order. Facts of steps that a resumed
+  /// run rolled back are left out. Each call reads them from the files.
+  std::vector<Fact> facts() const;
   /// The collections that were saved or have members, with `tensor_names` holding the members.
   std::map<std::string, Collection> collections() const;
 

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include <tensortap/trial_errors.hpp>
 
@@ -13,6 +14,8 @@ struct Verification {
   size_t files = 0;
   /// What is wrong with each damaged or missing file. The message names the file.
   std::map<std::filesystem::path, std::string> damage;
+  /// See Trial::missing_workers.
+  std::vector<std::string> missing_workers{};
 };
 
 /// Reads everything that a trial holds, hidden steps too, and checks every checksum.

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include <ctime>
 
 #include <tensortap/trial_errors.hpp>
@@ -21,10 +22,12 @@ namespace {
 
 constexpr size_t most_name_bytes = 4096;
 
-std::string line(const char* kind, Json body) {
-  // Only a note can hold bytes that are not UTF-8: it may quote a path.
-  return Json{{kind, std::move(body)}}.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
+std::string line(const Json& entry) {
+  // A note or a fact may quote a path or a message that is not UTF-8.
+  return entry.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n';
 }
+
+std::string line(const char* kind, Json body) { return line(Json{{kind, std::move(body)}}); }
 
 template <typename T>
 Json or_null(const std::optional<T>& value) {
@@ -51,9 +54,13 @@ StepCounters read_counters(const Json& list) {
 
 TensorInfo read_tensor(const Json& body) {
   check_name(body.at("name"));
-  return {body.at("name"),        parse_role(body.at("role").get<std::string>()),
-          body.at("source"),      body.at("operation"),
-          body.at("collections"), body.value("consumer", "")};
+  return {body.at("name"),
+          parse_role(body.at("role").get<std::string>()),
+          body.at("source"),
+          body.at("operation"),
+          body.at("collections"),
+          body.value("consumer", ""),
+          body.value("learning_rate", "")};
 }
 
 /// A gap that goes on is recorded again from time to time, with a later end.
@@ -87,13 +94,39 @@ Collection read_collection(const Json& body) {
   return collection;
 }
 
-void check_header(const Json& body) {
+/// JSON has no NaN or infinity, so such a number is written as {"number": "-inf"}.
+Json value_json(const Fact::Value& value) {
+  const double* number = std::get_if<double>(&value);
+  if (number == nullptr) return std::get<std::string>(value);
+  if (std::isfinite(*number)) return *number;
+  return {{"number", std::isnan(*number) ? "nan" : fmt::to_string(*number)}};
+}
+
+Fact read_fact(const Json& body) {
+  Fact fact{.kind = body.at("kind"),
+            .subject = body.value("subject", ""),
+            .location = body.value("location", ""),
+            .source_line = body.value("source_line", ""),
+            .mode = parse_mode(body.at("mode").get<std::string>()),
+            .counters = read_counters(body.at("counters"))};
+  // A later tensortap may add other types of value, which are passed over.
+  for (const auto& [name, value] : body.at("values").items()) {
+    if (value.is_string()) fact.values[name] = value.get<std::string>();
+    if (value.is_number()) fact.values[name] = value.get<double>();
+    if (value.contains("number"))
+      fact.values[name] = std::strtod(value["number"].get<std::string>().c_str(), nullptr);
+  }
+  return fact;
+}
+
+int read_version(const Json& body) {
   const int64_t version = integer(body.at("version"));
   if (version > format_version) {
     throw UnsupportedFormat(fmt::format(
         "it has format version {}, and this tensortap reads up to {}; upgrade tensortap", version,
         format_version));
   }
+  return static_cast<int>(std::max<int64_t>(version, 1));
 }
 
 }  // namespace
@@ -125,7 +158,8 @@ std::string tensor(uint32_t number, const TensorInfo& info) {
                          {"source", info.source},
                          {"operation", info.operation},
                          {"collections", info.collections},
-                         {"consumer", info.consumer}});
+                         {"consumer", info.consumer},
+                         {"learning_rate", info.learning_rate}});
 }
 
 std::string collection(const Collection& collection) {
@@ -170,6 +204,27 @@ std::string closed(const StepCounters& counters) {
 
 }  // namespace catalog_line
 
+std::string fact_line(const Fact& fact) {
+  Json body{{"kind", fact.kind},
+            {"mode", to_string(fact.mode)},
+            {"counters", fact.counters.by_mode},
+            {"values", Json::object()}};
+  for (const auto& [name, value] : fact.values) body["values"][name] = value_json(value);
+  if (!fact.subject.empty()) body["subject"] = fact.subject;
+  if (!fact.location.empty()) body["location"] = fact.location;
+  if (!fact.source_line.empty()) body["source_line"] = fact.source_line;
+  return line(body);
+}
+
+std::vector<Fact> read_facts(std::string_view lines) {
+  std::vector<Fact> facts;
+  for (size_t at = 0, end = 0; at < lines.size(); at = end + 1) {
+    end = std::min(lines.find('\n', at), lines.size());
+    facts.push_back(read_fact(Json::parse(lines.substr(at, end - at))));
+  }
+  return facts;
+}
+
 void Catalog::read(std::string_view text) {
   while (consumed_ < text.size()) {
     const size_t end = std::min(text.find('\n', consumed_), text.size());
@@ -180,7 +235,10 @@ void Catalog::read(std::string_view text) {
 
 void Catalog::read_line(std::string_view line) {
   const Json entry = Json::parse(line);
-  if (consumed_ == 0) return check_header(entry.at("tensortap"));
+  if (consumed_ == 0) {
+    version = read_version(entry.at("tensortap"));
+    return;
+  }
   for (const auto& [kind, body] : entry.items()) {
     if (kind == "tensor") {
       const size_t number = integer(body.at("number"));

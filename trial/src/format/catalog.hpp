@@ -1,4 +1,4 @@
-// An attempt's catalog: lines of JSON that say everything but the numbers.
+// The lines of JSON in a trial: an attempt's catalog, which describes its tensors, and its facts.
 #pragma once
 
 #include <limits>
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include <tensortap/collection.hpp>
-#include <tensortap/record.hpp>
+#include <tensortap/fact.hpp>
 
 namespace tensortap {
 
@@ -28,6 +28,10 @@ std::string closed(const StepCounters& counters);
 
 }  // namespace catalog_line
 
+std::string fact_line(const Fact& fact);
+/// The facts in `lines`. Throws a std::exception for a malformed line.
+std::vector<Fact> read_facts(std::string_view lines);
+
 /// What a catalog's lines have said.
 class Catalog {
  public:
@@ -37,6 +41,7 @@ class Catalog {
   /// How many bytes have been taken in.
   size_t size() const { return consumed_; }
 
+  int version = 0;
   /// How many ranked workers were expected, and the Unix time at which the attempt began.
   int64_t writers = 1;
   int64_t started = 0;

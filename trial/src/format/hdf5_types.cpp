@@ -1,15 +1,15 @@
 #include <bit>
 #include <initializer_list>
 
-#include <tensortap/record.hpp>
-
+#include "format/tables.hpp"
 #include "store/hdf5.hpp"
 
 namespace tensortap::hdf5 {
 namespace {
 
 static_assert(std::endian::native == std::endian::little);
-static_assert(sizeof(Step) == 56 && sizeof(Record) == 160, "Stored trials have these layouts");
+static_assert(sizeof(Step) == 56 && sizeof(Record) == 160 && sizeof(MeasurementRow) == 24,
+              "Stored trials have these layouts");
 
 struct Fields {
   DType dtype;
@@ -111,6 +111,12 @@ Id record_type() {
        {DType::float64,
         {"min", "max", "abs_min", "sum", "l1", "deviation", "abs_deviation", "prod"}},
        {DType::uint64, {"checksum"}}});
+}
+
+Id measurement_type() {
+  const Session session;
+  return packed(sizeof(MeasurementRow),
+                {{DType::uint32, {"step", "tensor", "part", "kind", "first", "count"}}});
 }
 
 }  // namespace tensortap::hdf5

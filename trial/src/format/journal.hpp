@@ -1,42 +1,55 @@
-// A journal is a list of checksummed frames. Each holds what the four tables have gained.
+// A journal is a list of checksummed frames. Each holds what the tables have gained.
 #pragma once
+
+#include <functional>
+#include <map>
 
 #include "format/tables.hpp"
 #include "store/file.hpp"
 
 namespace tensortap {
 
-/// The size of each of the four tables, in bytes.
-using TableBytes = std::array<uint64_t, 4>;
-
+/// Keeps a journal up to date with some tables, which must outlive it.
 class JournalWriter {
  public:
-  /// Creates a journal with `tables` as its first frame. It appears whole or not at all.
-  static void create(const std::filesystem::path& path, const Tables& tables);
-  /// Opens a journal that holds just `tables`.
-  JournalWriter(const std::filesystem::path& path, const Tables& tables);
+  /// Creates a journal that holds just `catalog`. It appears whole or not at all.
+  static void create(const std::filesystem::path& path, const std::string& catalog);
+  /// Opens a journal that holds the catalog of `tables` and none of their rows.
+  JournalWriter(const std::filesystem::path& path, Tables& tables);
 
-  /// Writes whatever `tables` has gained. After a failure the journal is as it was before.
-  void append(const Tables& tables);
-  /// Removes from `tables` the rows that are not in the journal.
-  void roll_back(Tables& tables) const;
-  /// How much is in the journal.
+  /// Changes the last step, or one of its records. The next frame repeats that row.
+  void restate(const Step& step);
+  void restate(size_t row, const Record& record);
+  /// Writes whatever the tables have gained. After a failure the journal is as it was before.
+  void append();
+
+  /// Calls `visit` with each record that `append` has yet to write.
+  void for_each_unwritten(const std::function<void(Record&)>& visit) const;
+  /// The steps that are new or restated since the last frame.
+  std::span<const Step> unwritten_steps() const;
+  std::string unwritten_facts() const { return tables_.facts.substr(written_.facts); }
+  /// Puts the tables back to what the journal has. Catalog lines and facts stay, for another try.
+  void roll_back();
+
   size_t bytes() const { return end_; }
-  size_t steps() const { return written_[2] / sizeof(Step); }
-  size_t records() const { return written_[3] / sizeof(Record); }
   /// Makes the frames, and nothing after them, survive a power cut.
   void sync() const;
 
  private:
   File file_;
+  Tables& tables_;
   size_t end_ = 0;
   /// Part of a failed frame may lie past `end_`.
   bool ragged_ = false;
-  TableBytes written_{};
+  Tables::Sizes written_;
+  /// The journal's own copies of the rows that have been restated since the last frame.
+  std::optional<Step> step_before_;
+  std::map<size_t, Record> records_before_;
 };
 
 /// Adds to `tables` the frame at `offset`, and moves `offset` past it. Returns false at the end, or
 /// at a frame that a crash or a power cut left unfinished. Throws Error at one that is corrupt.
-bool read_frame(const File& file, size_t& offset, Tables& tables);
+/// The format `version` does not matter for the first frame, which states it.
+bool read_frame(const File& file, size_t& offset, int version, Tables& tables);
 
 }  // namespace tensortap

@@ -2,6 +2,8 @@
 
 #include <tensortap/error.hpp>
 
+#include "format/measurements.hpp"
+
 namespace tensortap {
 namespace {
 
@@ -58,6 +60,13 @@ void check_record(const Record& record, size_t tensors, const Tables& tables) {
       static_cast<int>(record.dtype) >= dtype_count || !counts_add_up(record.stats) ||
       !shapes_fit(record, tables.shapes)) {
     throw Error("a record is malformed");
+  }
+}
+
+void check_measurement(const MeasurementRow& row, size_t steps, std::span<const double> payloads) {
+  if (row.step >= steps || size_t{row.first} + row.count > payloads.size() ||
+      !is_well_formed(row.kind, payloads.subspan(row.first, row.count))) {
+    throw Error("a measurement is malformed");
   }
 }
 

@@ -1,5 +1,5 @@
-// Checksums catch accidents. These catch tables that are intact and make no sense, as a stranger's
-// may be. Each throws Error.
+// A stranger's tables may have the right checksums and still make no sense. Each of these checks
+// throws Error for such a table.
 #pragma once
 
 #include <span>
@@ -10,11 +10,14 @@ namespace tensortap {
 
 void check_counters(const StepCounters& counters);
 
-/// Also that they are in order.
+/// Checks each step, and that they are in order.
 void check_steps(std::span<const Step> steps);
 
-/// That it points to one of so many `tensors` and into the steps and shapes of `tables`, and that
-/// its shape and counts agree.
+/// Checks that the record points to one of so many `tensors` and into the steps and shapes of
+/// `tables`, and that its shape and counts agree.
 void check_record(const Record& record, size_t tensors, const Tables& tables);
+
+/// Checks that the row points to one of so many `steps`, and to values that suit its kind.
+void check_measurement(const MeasurementRow& row, size_t steps, std::span<const double> payloads);
 
 }  // namespace tensortap

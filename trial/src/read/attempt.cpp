@@ -19,10 +19,10 @@ void Attempt::refresh(TensorTable& tensors, hdf5::OpenFiles& files, bool last) {
   refuse_link(folder);
   // The folder gains a values file a second, so it is listed only once.
   if (segments.empty()) {
-    segments.try_emplace(0, folder, 0, files);
+    segments.try_emplace(0, folder, 0, files, *cache_);
     for (const layout::Numbered& kind : {layout::journal, layout::stats}) {
       for (const size_t number : kind.list(folder))
-        segments.try_emplace(number, folder, number, files);
+        segments.try_emplace(number, folder, number, files, *cache_);
     }
   }
   refresh_segments(files);
@@ -39,7 +39,7 @@ void Attempt::refresh_segments(hdf5::OpenFiles& files) {
   for (auto entry = segments.lower_bound(first_open_); entry != segments.end(); ++entry) {
     Segment& segment = entry->second;
     const size_t next = entry->first + 1;
-    const auto add_next = [&] { segments.try_emplace(next, folder, next, files); };
+    const auto add_next = [&] { segments.try_emplace(next, folder, next, files, *cache_); };
     // Looking before reading means that every journal but the last is complete when it is read.
     if (!segments.contains(next) &&
         (is_there(layout::journal.at(folder, next)) || is_there(layout::stats.at(folder, next)))) {

@@ -18,7 +18,8 @@ struct TensorTable {
 /// One run of a worker, from its start or resumption to its end, as a reader sees it.
 class Attempt {
  public:
-  explicit Attempt(std::filesystem::path path) : folder(std::move(path)) {}
+  Attempt(std::filesystem::path path, MeasurementCache& cache)
+      : folder(std::move(path)), cache_(&cache) {}
 
   /// Reads what is new. Only a worker's `last` attempt can grow. Damage is noted in the segments.
   void refresh(TensorTable& tensors, hdf5::OpenFiles& files, bool last);
@@ -43,6 +44,7 @@ class Attempt {
   void refresh_segments(hdf5::OpenFiles& files);
   void find_damage();
 
+  MeasurementCache* cache_;
   std::string damage_;
   /// The segments before this number are sealed and intact.
   size_t first_open_ = 0;

@@ -7,6 +7,7 @@
 
 #include "format/file_names.hpp"
 #include "format/journal.hpp"
+#include "format/measurements.hpp"
 #include "format/table_checks.hpp"
 
 namespace tensortap {
@@ -26,13 +27,16 @@ void reading(const std::filesystem::path& path, const std::function<void()>& rea
   }
 }
 
-Segment::Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files)
+Segment::Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files,
+                 MeasurementCache& cache)
     : journal_path_(layout::journal.at(attempt, number)),
       stats_path_(layout::stats.at(attempt, number)),
-      files_(&files) {}
+      files_(&files),
+      cache_(&cache) {}
 
 void Segment::refresh(Catalog& catalog) {
   if (sealed_) return;
+  catalog_ = &catalog;
   damage_.clear();
   try {
     read(catalog);
@@ -72,8 +76,8 @@ void Segment::open_sealed(Catalog& catalog) {
     const std::vector<char> all = text.rows();
     catalog.read({all.data(), all.size()});
   }
-  Tables tables{
-      {}, hdf5::Table<int64_t>(file, "shapes").rows(), hdf5::Table<Step>(file, "steps").rows(), {}};
+  Tables tables{.shapes = hdf5::Table<int64_t>(file, "shapes").rows(),
+                .steps = hdf5::Table<Step>(file, "steps").rows()};
   check_steps(tables.steps);
   if (tables.steps.size() < steps().size() || tables.shapes.size() < tables_.shapes.size())
     throw Error("it holds less than its journal did");
@@ -82,6 +86,7 @@ void Segment::open_sealed(Catalog& catalog) {
       !std::ranges::is_sorted(index_)) {
     throw Error("its index is malformed");
   }
+  has_sealed_facts_ = catalog.version >= 3 && hdf5::Table<char>(file, "facts").count() > 0;
   tables_ = std::move(tables);
   sealed_ = true;
   forget();
@@ -93,9 +98,9 @@ void Segment::follow_journal(Catalog& catalog) {
   while (true) {
     const Tables::Sizes before = tables_.sizes();
     size_t offset = journal_offset_;
-    if (!read_frame(file, offset, tables_)) break;
+    if (!read_frame(file, offset, catalog.version, tables_)) break;
     try {
-      take_frame(catalog, before.steps);
+      take_frame(catalog, before);
     } catch (const std::exception&) {
       tables_.shrink_to(before);
       throw;
@@ -105,18 +110,104 @@ void Segment::follow_journal(Catalog& catalog) {
   if (journal_offset_ == 0 || file.size() < journal_offset_) throw Error("it is cut short");
 }
 
-void Segment::take_frame(Catalog& catalog, size_t old_steps) {
+void Segment::take_frame(Catalog& catalog, const Tables::Sizes& before) {
   if (tables_.catalog.empty()) throw Error("it has no catalog");
   catalog.read(tables_.catalog);
-  // A frame may add records to the step before it, and to none earlier.
-  size_t step = old_steps - std::min<size_t>(old_steps, 1);
-  check_steps(std::span(tables_.steps).subspan(step));
+  // A frame may restate the step before it and add to it, but may touch no earlier one.
+  std::vector<Step>& steps = tables_.steps;
+  const size_t first_step = before.steps - std::min<size_t>(before.steps, 1);
+  std::optional<Step> restated;
+  if (before.steps > 0 && steps.size() > before.steps &&
+      steps[before.steps].global_step() == steps[first_step].global_step()) {
+    check_steps(std::span(steps).subspan(before.steps));
+    restated = steps[before.steps];
+    steps.erase(steps.begin() + static_cast<ptrdiff_t>(before.steps));
+  }
+  check_steps(std::span(steps).subspan(first_step));
+  size_t step = first_step;
   for (const Record& record : tables_.records) {
     check_record(record, catalog.tensors.size(), tables_);
     if (record.step < std::exchange(step, record.step)) throw Error("a record is out of order");
   }
-  for (const Record& record : tables_.records) by_tensor_[record.tensor].push_back(record);
+  std::vector<MeasurementRow>& rows = tables_.measurements;
+  for (const MeasurementRow& row : std::span(rows).subspan(before.measurements)) {
+    check_measurement(row, steps.size(), tables_.payloads);
+    if (row.step < first_step) throw Error("a measurement is out of order");
+  }
+
+  if (restated) steps[first_step] = *restated;
+  for (const Record& record : tables_.records) file_record(record);
   tables_.records.clear();
+  if (rows.size() == before.measurements) return;
+  const auto unsorted = std::ranges::lower_bound(rows, first_step, {}, &MeasurementRow::step);
+  sort_measurements(rows, unsorted - rows.begin());
+}
+
+void Segment::file_record(const Record& record) {
+  std::vector<Record>& records = by_tensor_[record.tensor];
+  const auto key = [](const Record& each) { return std::pair(each.step, each.part); };
+  if (catalog_->version >= 3 && !records.empty() && key(record) <= key(records.back())) {
+    const auto earlier = std::ranges::lower_bound(records, key(record), {}, key);
+    if (earlier != records.end() && key(*earlier) == key(record)) {
+      *earlier = record;
+      return;
+    }
+  }
+  records.push_back(record);
+}
+
+const Tables& Segment::measurements() const {
+  if (!sealed_) return tables_;
+  if (const MeasurementCache cached = cached_measurements_.lock()) return *cached;
+  const auto tables = std::make_shared<Tables>();
+  reading(stats_path_, [&] {
+    const hid_t file = files_->open(stats_path_);
+    tables->payloads = hdf5::Table<double>(file, "payloads").rows();
+    tables->measurements = hdf5::Table<MeasurementRow>(file, "measurements").rows();
+    for (const MeasurementRow& row : tables->measurements)
+      check_measurement(row, steps().size(), tables->payloads);
+    if (!std::ranges::is_sorted(tables->measurements, {}, &MeasurementRow::key))
+      throw Error("a measurement is out of order");
+  });
+  cached_measurements_ = *cache_ = tables;
+  return *tables;
+}
+
+std::vector<double> Segment::measurement(std::span<const Record> parts,
+                                         MeasurementKind kind) const {
+  std::vector<double> merged;
+  int64_t count = 0;
+  for (const Record& part : parts) {
+    std::vector<double> in_element;
+    std::span<const double> values;
+    if (catalog_->version < 3) {
+      values = in_element = measurement_in_element(part, catalog_->tensors[part.tensor].role, kind);
+    } else if (part.is(Record::measured)) {
+      values = find_measurement(measurements(), part, kind);
+    }
+    if (values.empty()) continue;
+    merge_measurement(kind, merged, count, values, part.stats.count);
+    count += std::min(part.stats.count, std::numeric_limits<int64_t>::max() - count);
+  }
+  return merged;
+}
+
+std::vector<Fact> Segment::facts() const {
+  std::vector<Fact> facts;
+  reading(path(), [&] {
+    if (!sealed_) {
+      facts = read_facts(tables_.facts);
+    } else if (has_sealed_facts_) {
+      const std::vector<char> text = hdf5::Table<char>(files_->open(stats_path_), "facts").rows();
+      facts = read_facts({text.data(), text.size()});
+    }
+  });
+  return facts;
+}
+
+void Segment::check_side_tables() const {
+  if (catalog_->version >= 3) measurements();
+  facts();
 }
 
 Shape Segment::shape(const Record& record, size_t list) const {

@@ -15,10 +15,15 @@ std::string damage_message(const std::filesystem::path& path, std::string_view c
 /// Runs `read`, and turns any failure into a DamagedTrial that names `path`.
 void reading(const std::filesystem::path& path, const std::function<void()>& read);
 
+/// Holds the measurements of the stats file that was asked for them last. A worker's segments share
+/// one, so that a pass over a long trial keeps only one file's measurements.
+using MeasurementCache = std::shared_ptr<const Tables>;
+
 /// One numbered run of steps, read from its stats file or, until that exists, from its journal.
 class Segment {
  public:
-  Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files);
+  Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files,
+          MeasurementCache& cache);
 
   /// Reads what is new, as far as any damage.
   void refresh(Catalog& catalog);
@@ -42,6 +47,14 @@ class Segment {
   /// The record's own shape or, for a shard, the `list` that follows it.
   Shape shape(const Record& record, size_t list = 0) const;
 
+  /// A measurement of one tensor's `parts` at one step, merged, or an empty list. The parts are
+  /// this segment's own records. Throws DamagedTrial.
+  std::vector<double> measurement(std::span<const Record> parts, MeasurementKind kind) const;
+  /// In the order in which they were stated. Throws DamagedTrial.
+  std::vector<Fact> facts() const;
+  /// Checks a stats file's measurements and its facts. Throws DamagedTrial.
+  void check_side_tables() const;
+
   /// One tensor's records, by step and part. Valid until `refresh` or `forget`.
   std::span<const Record> records(uint32_t tensor);
   /// At least the records of the steps from `row` on, by tensor, step and part.
@@ -59,13 +72,21 @@ class Segment {
   void open_sealed(Catalog& catalog);
   void follow_journal(Catalog& catalog);
   /// Checks what a frame has added to the tables, and files its records.
-  void take_frame(Catalog& catalog, size_t old_steps);
+  void take_frame(Catalog& catalog, const Tables::Sizes& before);
+  void file_record(const Record& record);
+  /// Tables that have this segment's measurements, sorted. Valid until the cache is used again.
+  const Tables& measurements() const;
   std::vector<Record> read_sealed(int64_t first, int64_t end) const;
   hdf5::Table<Record> record_table() const;
 
   std::filesystem::path journal_path_;
   std::filesystem::path stats_path_;
   hdf5::OpenFiles* files_;
+  MeasurementCache* cache_;
+  mutable std::weak_ptr<const Tables> cached_measurements_;
+  /// The catalog of the last `refresh`.
+  const Catalog* catalog_ = nullptr;
+  bool has_sealed_facts_ = false;
   bool in_journal_ = false;
   bool sealed_ = false;
   std::string damage_;

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <bit>
 #include <cstring>
 
 namespace tensortap {
@@ -50,10 +49,10 @@ Sample sample_of(const Segment& segment, std::span<const Record> parts) {
                 merged.requested};
   if (!merged.is(Record::reported)) return sample;
   sample.parts = 1;
-  for (const Record& part : parts) {
-    const int number = std::min(std::countr_zero(part.requested), statistic_count - 1);
-    sample.reported[static_cast<Statistic>(number)] = std::bit_cast<double>(part.element);
-  }
+  const std::vector<double> pairs =
+      segment.measurement(parts, MeasurementKind::imported_statistics);
+  for (size_t i = 0; i < pairs.size(); i += 2)
+    sample.reported[static_cast<Statistic>(static_cast<int>(pairs[i]))] = pairs[i + 1];
   return sample;
 }
 

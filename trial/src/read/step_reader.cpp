@@ -27,11 +27,29 @@ struct StepReader::State {
                                                                       &Step::global_step) -
                                              found->steps().begin());
     split_by_tensor(records_of(*found->segment, first_row));
+    const size_t end = found->end - (holds_back_last_step(*found) ? 1 : 0);
+    if (first_row >= end) return false;
     stretch = *found;
+    stretch.end = end;
     row = first_row;
     if (const auto next = std::next(found); next != stretches.end() && next->segment->sealed())
       ahead->start(*next->segment);
     return true;
+  }
+
+  /// Whether `loaded` ends in a step that its worker will save again, and that can wait for that.
+  bool holds_back_last_step(const Stretch& loaded) const {
+    if (loaded.steps().back().complete != 0 || worker->state() != TrialState::running ||
+        loaded.attempt != &worker->attempts().rbegin()->second ||
+        loaded.steps().back().global_step() + 1 < worker->counters()[Mode::global]) {
+      return false;
+    }
+    const auto is_broken_loss = [&](const Record& record) {
+      return record.step + 1 == loaded.end && !record.stats.all_finite() &&
+             loaded.attempt->catalog.tensors[record.tensor].role == Role::loss;
+    };
+    return std::ranges::none_of(runs,
+                                [&](auto run) { return std::ranges::any_of(run, is_broken_loss); });
   }
 
   std::span<const Record> records_of(const Segment& segment, size_t first_row) {
@@ -62,6 +80,8 @@ struct StepReader::State {
 
   void gather() {
     records.clear();
+    measured.clear();
+    measurements.clear();
     for (std::span<const Record>& run : runs) {
       while (!run.empty() && run.front().step < row) run = run.subspan(1);
       size_t parts = 0;
@@ -72,6 +92,7 @@ struct StepReader::State {
       Record& record = records.emplace_back(run.front());
       if (parts > 1) record = merge_parts(run.first(parts));
       record.tensor = stretch.attempt->shared_numbers[record.tensor];
+      if (record.is(Record::measured)) measured[record.tensor] = run.first(parts);
     }
     if (std::ranges::is_sorted(records, {}, &Record::order)) return;
     std::ranges::sort(records, {}, &Record::order);
@@ -92,6 +113,9 @@ struct StepReader::State {
   std::vector<std::span<const Record>> runs{};
   Step step{};
   std::vector<Record> records{};
+  /// The parts of each tensor that has measurements at this step, and those that were asked for.
+  std::map<uint32_t, std::span<const Record>> measured{};
+  std::map<std::pair<uint32_t, MeasurementKind>, std::vector<double>> measurements{};
 };
 
 StepReader::StepReader(const Trial& trial, const std::string& worker)
@@ -113,12 +137,23 @@ bool StepReader::next() {
   return true;
 }
 
+const std::string& StepReader::worker() const { return state_->worker->name(); }
+
 const Step& StepReader::step() const { return state_->step; }
 
 std::span<const Record> StepReader::records() const { return state_->records; }
 
 Shape StepReader::shape(const Record& record) const {
   return state_->stretch.segment->shape(record);
+}
+
+std::span<const double> StepReader::measurement(const Record& record, MeasurementKind kind) const {
+  if (!record.is(Record::measured)) return {};
+  const auto parts = state_->measured.find(record.tensor);
+  if (parts == state_->measured.end()) return {};
+  std::vector<double>& values = state_->measurements[{record.tensor, kind}];
+  if (values.empty()) values = state_->stretch.segment->measurement(parts->second, kind);
+  return values;
 }
 
 double StepReader::progress() const {

@@ -51,6 +51,13 @@ std::vector<Note> Trial::notes() const {
   return notes;
 }
 
+std::vector<Fact> Trial::facts() const {
+  std::vector<Fact> facts;
+  for (const WorkerLog* worker : data_->select_intact())
+    std::ranges::move(worker->facts(), std::back_inserter(facts));
+  return facts;
+}
+
 std::map<std::string, Collection> Trial::collections() const {
   std::map<std::string, Collection> collections;
   for (const WorkerLog* worker : data_->select_intact()) {

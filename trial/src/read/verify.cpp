@@ -45,6 +45,7 @@ class Verifier {
     check(segment.path(), [&] {
       records = segment.records_from(0);
       if (!segment.damage().empty()) throw DamagedTrial(segment.damage());
+      segment.check_side_tables();
     });
     std::erase_if(records, [](const Record& each) { return each.whole == 0 || each.is_inline(); });
     std::ranges::sort(records, {}, &Record::value_file);

@@ -65,7 +65,7 @@ void WorkerLog::find_attempts() {
   size_t expected = 0;
   for (const size_t found : layout::attempt.list(folder_)) {
     for (const size_t number : {expected, found})
-      attempts_.try_emplace(number, layout::attempt.at(folder_, number));
+      attempts_.try_emplace(number, layout::attempt.at(folder_, number), measurement_cache_);
     expected = found + 1;
   }
 }
@@ -76,7 +76,7 @@ void WorkerLog::line_up() {
   int64_t end = range_.end;
   for (auto& [number, attempt] : attempts_ | std::views::reverse) {
     if (!last) last = end_of(attempt);
-    line_up(attempt, end);
+    line_up(attempt, ends_[number] = end);
     // An attempt says what it hides before its first step. Unless that can be read, any earlier
     // step may be one that it replaced.
     const bool may_hide_all = !attempt.damage().empty() && !attempt.has_steps();
@@ -108,6 +108,21 @@ void WorkerLog::line_up(Attempt& attempt, int64_t end) {
   for (const Note& note : attempt.catalog.notes | std::views::reverse) {
     if (note.counters[Mode::global] < end) notes_.emplace_back(note).worker = name();
   }
+}
+
+std::vector<Fact> WorkerLog::facts() const {
+  std::vector<Fact> facts;
+  for (const auto& [number, attempt] : attempts_) {
+    for (const auto& entry : attempt.segments) {
+      for (Fact& fact : entry.second.facts()) {
+        if (fact.counters[Mode::global] >= ends_.at(number)) continue;
+        fact.worker = name_;
+        fact.from_earlier_attempt = number != attempts_.rbegin()->first;
+        facts.push_back(std::move(fact));
+      }
+    }
+  }
+  return facts;
 }
 
 void WorkerLog::require_intact() const {
@@ -147,13 +162,27 @@ void merge_stats(Stats& stats, const Stats& next) {
 }
 
 Record merge_parts(std::span<const Record> parts) {
-  Record merged = parts.front();
-  for (const Record& part : parts.subspan(1)) {
-    if (merged.stats.all_finite() && !part.stats.all_finite()) merged.order = part.order;
-    merge_stats(merged.stats, part.stats);
+  const auto full =
+      std::ranges::find_if(parts, [](const Record& part) { return !part.is(Record::counts_only); });
+  const Record& base = full != parts.end() ? *full : parts.front();
+  Record merged = base;
+  for (const Record& part : parts) {
+    if (&part == &base) continue;
+    Stats stats = part.stats;
+    if (part.is(Record::counts_only) && !base.is(Record::counts_only)) {
+      if (stats.all_finite()) continue;
+      stats = {stats.count - stats.finite_count(), stats.nan_count, stats.positive_inf_count,
+               stats.negative_inf_count};
+    }
+    merge_stats(merged.stats, stats);
     merged.requested |= part.requested;
-    merged.whole &= part.whole;
+    merged.flags |= part.flags & Record::measured;
   }
+  const auto broken =
+      std::ranges::find_if(parts, [](const Record& part) { return !part.stats.all_finite(); });
+  merged.order = (broken != parts.end() ? *broken : parts.front()).order;
+  merged.whole =
+      std::ranges::all_of(parts, [](const Record& part) { return part.whole != 0; }) ? 1 : 0;
   return merged;
 }
 

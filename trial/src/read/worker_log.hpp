@@ -39,6 +39,8 @@ class WorkerLog {
   /// In order, and none of them empty.
   const std::vector<Stretch>& stretches() const { return stretches_; }
   const std::vector<Note>& notes() const { return notes_; }
+  /// Reads the facts that nothing hides. Throws DamagedTrial.
+  std::vector<Fact> facts() const;
   /// The counters after the last step that is known to have run.
   const StepCounters& counters() const { return counters_; }
   /// Throws DamagedTrial if any file could not be read, since an answer might lack its steps.
@@ -63,7 +65,10 @@ class WorkerLog {
   TensorTable* tensors_;
   hdf5::OpenFiles* files_;
   StepRange range_;
+  MeasurementCache measurement_cache_;
   std::map<size_t, Attempt> attempts_;
+  /// For each attempt, the global step from which later attempts or the range hide it.
+  std::map<size_t, int64_t> ends_;
   std::vector<Stretch> stretches_;
   std::vector<Note> notes_;
   StepCounters counters_;
@@ -77,7 +82,8 @@ class WorkerLog {
 void merge_stats(Stats& stats, const Stats& next);
 
 /// The parts of one tensor at one step as a single record. Its place in the order of execution is
-/// that of the first part with a NaN or an infinity, or else of the first part.
+/// that of the first part with a NaN or an infinity, or else of the first part. Beside full parts,
+/// a `counts_only` part adds only its NaNs and infinities.
 Record merge_parts(std::span<const Record> parts);
 
 /// Calls `visit` with each run of records that share a tensor and a step.

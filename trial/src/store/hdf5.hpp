@@ -64,5 +64,6 @@ class Id {
 Id element_type(DType dtype);
 Id step_type();
 Id record_type();
+Id measurement_type();
 
 }  // namespace tensortap::hdf5

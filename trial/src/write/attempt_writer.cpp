@@ -9,8 +9,15 @@ namespace {
 /// What HDF5 spends on a small dataset and its share of the file, rounded up.
 constexpr size_t dataset_overhead = 4096;
 
+/// How full the tables are, in records.
+size_t fullness(const Tables& tables) {
+  const size_t side_bytes = tables.facts.size() + std::span(tables.payloads).size_bytes() +
+                            std::span(tables.measurements).size_bytes();
+  return std::max({tables.records.size(), tables.steps.size(), side_bytes / sizeof(Record)});
+}
+
 const std::filesystem::path& published(AttemptFolder& folder, const Tables& tables) {
-  JournalWriter::create(layout::journal.at(folder.path(), 0), tables);
+  JournalWriter::create(layout::journal.at(folder.path(), 0), tables.catalog);
   folder.publish();
   return folder.path();
 }
@@ -44,16 +51,16 @@ void AttemptWriter::write_chunk(const ValueHeader& header, const std::string& te
 void AttemptWriter::lose_values() {
   const std::optional<uint32_t> file = values_.abandon();
   if (!file) return;
-  for (Record& record : segments_.unwritten_records()) {
-    if (record.whole == 0 || record.is_inline() || record.value_file != file) continue;
+  journal().for_each_unwritten([&](Record& record) {
+    if (record.whole == 0 || record.is_inline() || record.value_file != file) return;
     record.whole = 0;
     gaps_.lose_values(tables_.steps[record.step]);
-  }
+  });
 }
 
 bool AttemptWriter::make_room(bool new_step) {
   values_.end_tensor();
-  const auto rows = [&] { return std::max(tables_.records.size(), tables_.steps.size()); };
+  const auto rows = [&] { return fullness(tables_); };
   if (!new_step || (rows() < segment_rows_ && !(journal_failed_ && rows() > 0))) return true;
   if (stuck_.empty() && folder_->in_place()) {
     flush();
@@ -92,16 +99,14 @@ void AttemptWriter::flush() {
 bool AttemptWriter::write_journal() {
   const size_t catalog_size = tables_.catalog.size();
   tables_.catalog += gaps_.lines();
-  journal_failed_ = !gaps_.attempt([&] { segments_.append(); });
+  journal_failed_ = !gaps_.attempt([&] { journal().append(); });
   if (!journal_failed_) {
     gaps_.recorded();
     return true;
   }
   tables_.catalog.resize(catalog_size);
-  for (const Record& record : segments_.unwritten_records())
-    gaps_.lose_records(tables_.steps[record.step]);
-  for (const Step& step : segments_.unwritten_steps()) gaps_.lose_records(step);
-  segments_.roll_back();
+  for (const Step& step : journal().unwritten_steps()) gaps_.lose_records(step);
+  journal().roll_back();
   return false;
 }
 

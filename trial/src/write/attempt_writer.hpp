@@ -17,6 +17,7 @@ class AttemptWriter {
                 Gaps& gaps);
 
   AttemptFolder& folder() { return *folder_; }
+  JournalWriter& journal() { return segments_.journal(); }
 
   void write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
                    EncodedChunk encoded);

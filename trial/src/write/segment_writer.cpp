@@ -1,38 +1,12 @@
 #include "write/segment_writer.hpp"
 
-#include <numeric>
+#include <utility>
 
 #include "format/catalog.hpp"
 #include "format/file_names.hpp"
-#include "store/hdf5_output.hpp"
+#include "write/stats_file.hpp"
 
 namespace tensortap {
-namespace {
-
-/// Writes `tables` with each tensor's records together, and returns the size of the file.
-size_t write_stats_file(const Tables& tables, const std::filesystem::path& path) {
-  std::vector<int64_t> index(1);
-  for (const Record& record : tables.records) {
-    index.resize(std::max<size_t>(index.size(), record.tensor + 2));
-    ++index[record.tensor + 1];
-  }
-  std::partial_sum(index.begin(), index.end(), index.begin());
-  std::vector<const Record*> sorted(tables.records.size());
-  std::vector<int64_t> next = index;
-  for (const Record& record : tables.records) sorted[next[record.tensor]++] = &record;
-
-  hdf5::Output file(path);
-  file.write("catalog", hdf5::element_type(DType::uint8), tables.catalog);
-  file.write("shapes", hdf5::element_type(DType::int64), tables.shapes);
-  file.write("steps", hdf5::step_type(), tables.steps);
-  file.write("index", hdf5::element_type(DType::int64), index);
-  file.write("records", hdf5::record_type(),
-             sorted | std::views::transform([](const Record* record) { return *record; }));
-  file.publish();
-  return file.bytes();
-}
-
-}  // namespace
 
 SegmentWriter::SegmentWriter(std::filesystem::path folder, Tables& tables)
     : folder_(std::move(folder)),
@@ -41,13 +15,16 @@ SegmentWriter::SegmentWriter(std::filesystem::path folder, Tables& tables)
 
 void SegmentWriter::start_next() {
   // The next journal comes before the stats file, so that an unclosed attempt always ends in one.
-  const Tables empty{tables_.catalog, {}, {}, {}};
-  const std::filesystem::path next = layout::journal.at(folder_, number_ + 1);
+  const std::filesystem::path path = layout::journal.at(folder_, number_ + 1);
   journal_->sync();
-  JournalWriter::create(next, empty);
-  seal(*std::exchange(journal_, std::make_unique<JournalWriter>(next, empty)), number_);
+  JournalWriter::create(path, tables_.catalog);
+  auto next = std::make_unique<JournalWriter>(path, tables_);
+  std::string waiting_facts = journal_->unwritten_facts();
+  tables_.facts.resize(tables_.facts.size() - waiting_facts.size());
+  seal(*std::exchange(journal_, std::move(next)), number_);
   ++number_;
   tables_.clear_rows();
+  tables_.facts = std::move(waiting_facts);
 }
 
 void SegmentWriter::seal(const JournalWriter& journal, size_t number) {

@@ -12,18 +12,11 @@ class SegmentWriter {
   /// Opens an attempt's first journal, which holds just the catalog of `tables`.
   SegmentWriter(std::filesystem::path folder, Tables& tables);
 
-  /// Writes what the tables have gained. After an exception the journal is as it was before.
-  void append() { journal_->append(tables_); }
-  /// The rows that `append` has yet to write.
-  std::span<Step> unwritten_steps() { return std::span(tables_.steps).subspan(journal_->steps()); }
-  std::span<Record> unwritten_records() {
-    return std::span(tables_.records).subspan(journal_->records());
-  }
-  /// Removes those rows from the tables.
-  void roll_back() { journal_->roll_back(tables_); }
+  /// The present journal.
+  JournalWriter& journal() { return *journal_; }
 
   /// Begins the next journal, seals this one and empties the tables. Nothing may be unwritten but
-  /// catalog lines. After an exception the present journal serves on.
+  /// catalog lines and facts. After an exception the present journal serves on.
   void start_next();
   /// Seals the last journal.
   void finish() { seal(*journal_, number_); }

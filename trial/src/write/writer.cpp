@@ -32,6 +32,7 @@ class Writer::State {
  public:
   State(const std::filesystem::path& directory, WriterOptions given) : options_(std::move(given)) {
     auto folder = std::make_unique<AttemptFolder>(directory, options_);
+    if (options_.segment_records == 0) options_.segment_records = size_t{1} << 18;
     // Untouched pages cost nothing, whereas growing would double the memory at the last moment.
     tables.records.reserve(options_.segment_records + options_.segment_records / 2);
     hdf5::record_type();  // Starts HDF5 now, so that at exit it outlives a static hook.
@@ -68,16 +69,18 @@ class Writer::State {
     unchecked_ = true;
     if (!attempt) start_again();
     if (!attempt || !attempt->make_room(is_new())) return gaps.lose_records(batch.step);
-    if (is_new()) tables.steps.push_back(batch.step);
-    for (Record record : batch.records) {
-      record.step = static_cast<uint32_t>(tables.steps.size() - 1);
-      record.shape =
-          place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.sizes()));
-      if (record.whole != 0 && !record.is_inline()) attempt->link_values(record, batch.step);
-      drop_noise_bits(record);
-      record.tensor = stored_number(record.tensor);
-      tables.records.push_back(record);
+    const bool again = !is_new();
+    if (again) {
+      attempt->journal().restate(batch.step);
+    } else {
+      tables.steps.push_back(batch.step);
+      unindexed_row_ = tables.records.size();
+      if (!last_step_rows_.empty()) last_step_rows_.clear();
     }
+    std::vector<size_t> rows;
+    rows.reserve(batch.records.size());
+    for (const Record& record : batch.records) rows.push_back(add(record, batch, again));
+    for (const auto& [place, measurement] : batch.measurements) add(measurement, rows.at(place));
   }
 
   bool flush() {
@@ -107,6 +110,50 @@ class Writer::State {
   std::unique_ptr<AttemptWriter> attempt;
 
  private:
+  /// Stores a record of the last step, and returns its row. If the step has come `again`, the
+  /// record may replace an earlier one.
+  size_t add(Record record, const StepBatch& batch, bool again) {
+    record.step = static_cast<uint32_t>(tables.steps.size() - 1);
+    record.shape =
+        place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.sizes()));
+    if (record.whole != 0 && !record.is_inline()) attempt->link_values(record, batch.step);
+    drop_noise_bits(record);
+    record.tensor = stored_number(record.tensor);
+    record.flags &= ~Record::measured;
+    if (const std::optional<size_t> row = again ? earlier_row(record) : std::nullopt) {
+      record.flags |= tables.records[*row].flags & Record::measured;
+      attempt->journal().restate(*row, record);
+      return *row;
+    }
+    tables.records.push_back(record);
+    return tables.records.size() - 1;
+  }
+
+  /// The record in `row` must be one that the next frame will hold.
+  void add(const Measurement& measurement, size_t row) {
+    Record& record = tables.records[row];
+    record.flags |= Record::measured;
+    tables.measurements.push_back({record.step, record.tensor, record.part, measurement.kind,
+                                   static_cast<uint32_t>(tables.payloads.size()),
+                                   static_cast<uint32_t>(measurement.values.size())});
+    tables.payloads.insert(tables.payloads.end(), measurement.values.begin(),
+                           measurement.values.end());
+  }
+
+  /// The row of the last step's record with the same tensor and part, if there is one.
+  std::optional<size_t> earlier_row(const Record& record) {
+    const std::vector<Record>& records = tables.records;
+    if (unindexed_row_ > records.size()) {  // A failed write has taken rows back.
+      last_step_rows_.clear();
+      unindexed_row_ =
+          std::ranges::lower_bound(records, record.step, {}, &Record::step) - records.begin();
+    }
+    for (size_t& row = unindexed_row_; row < records.size(); ++row)
+      last_step_rows_[{records[row].tensor, records[row].part}] = row;
+    const auto found = last_step_rows_.find({record.tensor, record.part});
+    return found == last_step_rows_.end() ? std::nullopt : std::optional(found->second);
+  }
+
   /// An open journal takes writes even once it is deleted, and its path may be another run's now.
   void check_folder() {
     unchecked_ = false;
@@ -156,6 +203,9 @@ class Writer::State {
   bool may_start_again_ = false;
   uint32_t stored_tensors_ = 0;
   std::vector<uint32_t> last_shapes_;
+  /// The last step's rows before `unindexed_row_`, by tensor and part. Most steps never need them.
+  std::map<std::pair<uint32_t, uint32_t>, size_t> last_step_rows_;
+  size_t unindexed_row_ = 0;
 };
 
 Writer::Writer(const std::filesystem::path& directory, WriterOptions options)
@@ -184,6 +234,8 @@ void Writer::describe(const Collection& collection) {
 }
 
 void Writer::note(const Note& note) { state_->tables.catalog += catalog_line::note(note); }
+
+void Writer::state(const Fact& fact) { state_->tables.facts += fact_line(fact); }
 
 void Writer::write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded) {
   state_->write_chunk(header, chunk, encoded);
