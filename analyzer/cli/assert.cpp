@@ -43,7 +43,8 @@ void print_as_json(const std::vector<AssertionResult>& results) {
                              {"status", to_string(result.status())},
                              {"checked", result.checked},
                              {"failed", result.failed},
-                             {"skipped", result.skipped}});
+                             {"skipped", result.skipped},
+                             {"withheld", result.withheld}});
     if (!result.obstacle.empty()) json["rules"].back()["needs"] = result.obstacle;
   }
   std::ranges::stable_sort(violations, {}, &Violation::place);

@@ -17,6 +17,7 @@ void print_as_json(const Diff& diff) {
   Json json{{"findings", Json::array()},
             {"rules", Json::array({rule})},
             {"compared", Json::object()},
+            {"withheld", diff.withheld},
             {"growth", Json::array()}};
   for (const Difference& difference : diff.differences)
     json["findings"].emplace_back(finding_json(difference))["basis"] = to_string(difference.basis);
@@ -78,6 +79,11 @@ void print_as_text(const Diff& diff) {
     counts.push_back(fmt::format("{} by {}", count, to_string(basis)));
   print_line();
   print_line(fmt::format("Pairs of tensors compared: {}.", fmt::join(counts, ", ")));
+  if (diff.withheld > 0) {
+    print_line(fmt::format(
+        "Left out, since their statistics were withheld: {} pairs, of equal shapes and NaN counts.",
+        diff.withheld));
+  }
 }
 
 }  // namespace

@@ -1,3 +1,5 @@
+#include <tensortap/job_reader.hpp>
+
 #include "commands.hpp"
 #include "output.hpp"
 #include "terminal.hpp"
@@ -5,27 +7,38 @@
 namespace tensortap::cli {
 namespace {
 
-/// How often a tensor was saved, and its first step.
+/// How often a tensor was saved, and how it looked the first time.
 struct Presence {
   size_t steps = 0;
   size_t whole_steps = 0;
-  int64_t first = 0;
+  DType dtype = DType::float32;
+  Shape shape{};
 };
 
 /// By tensor, from one pass over one worker's steps. That is far quicker than a pass for each.
 std::vector<Presence> count_steps(const Trial& trial, const std::string& worker, Mode mode) {
   std::vector<Presence> counts(trial.tensors().size());
-  ProgressBar bar;
-  for (StepReader reader(trial, worker); reader.next(); bar.show(reader.progress())) {
+  JobReader job =
+      worker.empty() ? JobReader::merged_into(trial, trial.workers()[0]) : JobReader(trial, worker);
+  for (ProgressBar bar; job.next(); bar.show(job.progress())) {
+    const StepReader& reader = job.current();
     if (!reader.step().in(mode)) continue;
-    for (const Record& record : reader.records()) {
-      if (record.is(Record::sharded)) continue;
-      Presence& presence = counts[record.tensor];
-      if (presence.steps++ == 0) presence.first = reader.step().global_step();
-      presence.whole_steps += record.whole;
+    for (const auto records : {reader.records(), reader.imported()}) {
+      for (const Record& record : records) {
+        Presence& presence = counts[record.tensor];
+        if (presence.steps++ == 0) presence = {1, 0, record.dtype, reader.shape(record)};
+        presence.whole_steps += record.whole;
+      }
     }
   }
   return counts;
+}
+
+/// For a tensor that the first worker lacks.
+Presence presence_in(const std::vector<Sample>& samples) {
+  if (samples.empty()) return {};
+  return {samples.size(), static_cast<size_t>(std::ranges::count(samples, true, &Sample::whole)),
+          samples[0].dtype, samples[0].shape};
 }
 
 Json describe_tensors(const Trial& trial, const Options& options) {
@@ -37,19 +50,12 @@ Json describe_tensors(const Trial& trial, const Options& options) {
   for (const std::string& name : names) {
     const Tensor tensor = trial.tensor(name);
     Presence presence = counts[&tensor.info() - trial.tensors().data()];
-    std::vector<Sample> samples;
-    if (presence.steps > 0) {
-      samples = {tensor.sample(presence.first, Mode::global, options.worker)};
-    } else {  // It is sharded, imported, or another worker's.
-      samples = tensor.samples(query.mode, options.worker);
-      presence = {samples.size(),
-                  static_cast<size_t>(std::ranges::count(samples, true, &Sample::whole))};
-    }
-    if (samples.empty()) continue;
+    if (presence.steps == 0) presence = presence_in(tensor.samples(query.mode, options.worker));
+    if (presence.steps == 0) continue;
     tensors.push_back({{"name", name},
                        {"role", to_string(tensor.info().role)},
-                       {"dtype", to_string(samples.front().dtype)},
-                       {"shape", samples.front().shape},
+                       {"dtype", to_string(presence.dtype)},
+                       {"shape", presence.shape},
                        {"steps", presence.steps},
                        {"whole_steps", presence.whole_steps},
                        {"collections", tensor.info().collections}});

@@ -106,7 +106,8 @@ class CommandLine {
       add_mode_and_worker(app, "This worker, and not the first");
     }
     add_tensor_choice(ls);
-    one->add_option("TENSOR", options_.tensor, "The tensor's name")->required();
+    one->add_option("TENSOR", options_.tensor,
+                    "A tensor's name, or gradient_norm or weight_norm for the whole model");
     add_statistics(one, "The statistics to print; the first is drawn");
     one->add_flag("--all", options_.all_steps, "Print every step, and not a sample of them");
   }

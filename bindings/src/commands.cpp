@@ -47,6 +47,7 @@ void bind_diff(nb::module_& module) {
   nb::class_<Diff>(module, "Diff", "How two trials differ. It is false if they do not.")
       .def_ro("differences", &Diff::differences)
       .def_ro("growth", &Diff::growth)
+      .def_ro("withheld", &Diff::withheld)
       .def("__bool__", [](const Diff& self) { return !self.differences.empty(); });
   module.def(
       "diff",

@@ -13,6 +13,10 @@ nb::ndarray<nb::numpy> column(DType dtype, const std::vector<T>& values) {
   return to_numpy(Array::copy_of({values.data(), dtype, Shape{std::ssize(values)}}));
 }
 
+auto columns(const Series& series) {
+  return std::pair(column(DType::int64, series.steps), column(DType::float64, series.values));
+}
+
 auto in_turn(const auto& read) {
   const ReaderTurn turn;
   return read();
@@ -37,7 +41,7 @@ void bind_tensor(nb::module_& module) {
           "reduction_value",
           [](const Tensor& self, int64_t step, std::string_view name, Mode mode,
              const std::string& worker) {
-            return self.reduction_value(step, parse_statistic(name), mode, worker);
+            return self.reduction_value(step, parse_quantity(name), mode, worker);
           },
           InTurn())
       .def(
@@ -52,9 +56,7 @@ void bind_tensor(nb::module_& module) {
       .def("samples", &Tensor::samples, InTurn())
       .def("series", [](const Tensor& self, std::string_view name, Mode mode,
                         const std::string& worker) {
-        const Series series =
-            in_turn([&] { return self.series(parse_statistic(name), mode, worker); });
-        return std::pair(column(DType::int64, series.steps), column(DType::float64, series.values));
+        return columns(in_turn([&] { return self.series(parse_quantity(name), mode, worker); }));
       });
 }
 
@@ -78,6 +80,7 @@ void bind_records(nb::module_& module) {
       .def_ro("shape", &Sample::shape)
       .def_ro("parts", &Sample::parts)
       .def_ro("whole", &Sample::whole)
+      .def_ro("counts_only", &Sample::counts_only)
       .def_prop_ro("dtype", [](const Sample& self) { return to_string(self.dtype); })
       .def_prop_ro("count", [](const Sample& self) { return self.stats.count; });
   nb::class_<Note>(module, "Note", "Something that a trial lacks, and why.")
@@ -88,6 +91,25 @@ void bind_records(nb::module_& module) {
       .def_ro("mode", &Note::mode)
       .def_ro("worker", &Note::worker)
       .def_ro("text", &Note::text);
+  nb::class_<Fact>(module, "Fact", "Something that the hook saw the program do.")
+      .def_ro("kind", &Fact::kind)
+      .def_ro("subject", &Fact::subject)
+      .def_prop_ro("values",
+                   [](const Fact& self) {
+                     return std::map<std::string, Fact::Value>(self.values.begin(),
+                                                               self.values.end());
+                   })
+      .def_ro("location", &Fact::location)
+      .def_ro("source_line", &Fact::source_line)
+      .def_ro("mode", &Fact::mode)
+      .def_prop_ro("step", [](const Fact& self) { return self.counters[self.mode]; })
+      .def_ro("worker", &Fact::worker)
+      .def_ro("from_earlier_attempt", &Fact::from_earlier_attempt)
+      .def("__repr__", [](const Fact& self) {
+        return printable("<Fact " + self.kind + " at " + std::string(to_string(self.mode)) +
+                         " step " + std::to_string(self.counters[self.mode]) + " on " +
+                         self.worker + ">");
+      });
 }
 
 }  // namespace
@@ -125,6 +147,12 @@ void bind_reading(nb::module_& module) {
           InTurn())
       .def("workers", &Trial::workers, InTurn())
       .def("notes", &Trial::notes, InTurn())
+      .def("facts", &Trial::facts, InTurn())
+      .def("series",
+           [](const Trial& self, std::string_view name, Mode mode, const std::string& worker) {
+             return columns(
+                 in_turn([&] { return self.series(parse_quantity(name), mode, worker); }));
+           })
       .def("collections", &Trial::collections, InTurn())
       .def(
           "tensor_names",

@@ -1,6 +1,7 @@
 """python -m tensortap: converts trials to and from other tools' formats."""
 
 import argparse
+import os
 import sys
 
 from . import _core
@@ -16,8 +17,8 @@ def main() -> int:
     export.add_argument("source", metavar="TRIAL")
     export.add_argument("destination", metavar="LOGDIR")
     convert = commands.add_parser("import-smdebug", help="convert a trial that smdebug wrote")
-    convert.add_argument("source", metavar="SRC")
-    convert.add_argument("destination", metavar="DST")
+    convert.add_argument("source", metavar="SRC", type=os.path.expanduser)
+    convert.add_argument("destination", metavar="DST", type=os.path.expanduser)
     arguments = parser.parse_args()
     try:
         if arguments.command == "tensorboard":

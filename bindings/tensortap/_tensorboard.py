@@ -37,10 +37,18 @@ def _add_histogram(summary: Any, tag: str, values: NDArray[Any]) -> None:
 
 
 def _add_tensor(events: dict[int, Any], tensor: Tensor, worker: str, histograms: bool) -> None:
-    """A single number is a scalar. Others give their listed reductions, or else their l2 norm."""
+    """A single number is a scalar. Others give their listed reductions, or else their l2 norm.
+
+    A tensor whose statistics were withheld gives its counts of NaNs and infinities.
+    """
     for sample in tensor.samples(worker=worker):
         step = sample.step.global_step
         summary = events[step].summary
+        if sample.counts_only:
+            for name in ("nan_count", "inf_count"):
+                count = tensor.reduction_value(step, name, worker=worker)
+                summary.value.add(tag=f"{tensor.name}/{name}", simple_value=count)
+            continue
         if sample.count == sample.parts:
             summary.value.add(
                 tag=tensor.name, simple_value=tensor.reduction_value(step, "mean", worker=worker)
@@ -64,8 +72,8 @@ class Exporter:
     def __init__(
         self, trial_dir: str | os.PathLike[str], logdir: str | os.PathLike[str], worker: str
     ) -> None:
-        self._trial_dir = Path(trial_dir).absolute()
-        self._logdir = Path(logdir).absolute() / worker
+        self._trial_dir = Path(os.path.expanduser(trial_dir)).absolute()
+        self._logdir = Path(os.path.expanduser(logdir)).absolute() / worker
         self._worker = worker
         self._file_name = f"events.out.tfevents.{time.time():.6f}.{socket.gethostname()}"
         self.next_step = 0

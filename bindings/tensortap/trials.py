@@ -139,7 +139,7 @@ class Tensor:
     def series(
         self, statistic: str = "mean", mode: Mode = Mode.GLOBAL, worker: str | None = None
     ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
-        """The steps, and one statistic at each."""
+        """The steps that have a statistic, "rms" or "update_ratio", and its value at each."""
         return self._current().series(statistic, mode, worker or "")
 
     def samples(self, mode: Mode = Mode.GLOBAL, worker: str | None = None) -> list[_core.Sample]:
@@ -162,7 +162,7 @@ class Trial:
         name: str | None = None,
         range_steps: tuple[int | None, int | None] | None = None,
     ) -> None:
-        self.path = os.fspath(path)
+        self.path = os.path.expanduser(path)
         self.name = name or Path(self.path).absolute().name
         self.range_steps = range_steps or (None, None)
         self._native = _core.Trial(Path(self.path), *self.range_steps)
@@ -241,6 +241,16 @@ class Trial:
         """What the hook could not save (a "gap") or could not see ("not_observed")."""
         return self._current().notes()
 
+    def facts(self) -> list[_core.Fact]:
+        """What the hook saw the program do, such as the exception that ended it."""
+        return self._current().facts()
+
+    def series(
+        self, statistic: str, mode: Mode = Mode.GLOBAL, worker: str | None = None
+    ) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+        """The steps, and the whole model's "gradient_norm" or "weight_norm" at each."""
+        return self._current().series(statistic, mode, worker or "")
+
     def collections(self) -> dict[str, Collection]:
         return self._current().collections()
 
@@ -283,7 +293,7 @@ class Trial:
         """Returns True if an assertion such as "gradients:l2 < 100" holds, and raises if not.
 
         A value that breaks it raises AssertionError. `Error` means that it could not be judged:
-        it matches nothing, or the steps have a gap or are unfinished.
+        it matches nothing, a worker is missing, or the steps have a gap or are unfinished.
         """
         __tracebackhide__ = True  # pytest then points at the caller.
         result = _core.check(self._current(), assertion, _scope(mode, steps, worker))
@@ -307,7 +317,7 @@ class Trial:
         """Where this run parts from `other`: bit for bit, unless a tolerance is given.
 
         `common` passes over what only one has. Raises Error if no difference is found, but the
-        trials have nothing in common or one has a gap.
+        trials have nothing in common or one lacks data.
         """
         second = other if isinstance(other, Trial) else create_trial(other)
         scope = _scope(mode, steps, worker, collection, regex)
@@ -322,7 +332,7 @@ class Trial:
         path: str | os.PathLike[str],
         format: Literal["csv", "npy"] = "csv",
         *,
-        statistics: Iterable[str] = (),
+        statistics: str | Iterable[str] = (),
         mode: Mode = Mode.GLOBAL,
         steps: Steps = None,
         worker: str | None = None,
@@ -331,7 +341,7 @@ class Trial:
     ) -> None:
         """Writes statistics into a new CSV file, or elements into a new directory of .npy files."""
         scope = _scope(mode, steps, worker, collection, regex)
-        _core.export_data(self._current(), Path(path), format, scope, list(statistics))
+        _core.export_data(self._current(), Path(path), format, scope, _listed(statistics))
 
 
 def _scope(

@@ -22,7 +22,7 @@ TEST(AssertionSyntax, ReadsEveryPartWhateverTheSpacing) {
     const Assertion assertion = Assertion::parse(text);
     EXPECT_EQ(assertion.aggregate, Assertion::Aggregate::last);
     EXPECT_EQ(assertion.selector, "losses");
-    EXPECT_EQ(assertion.statistic, Statistic::abs_max);
+    EXPECT_EQ(assertion.statistic, Quantity(Statistic::abs_max));
     EXPECT_EQ(assertion.comparison, Assertion::Comparison::greater_equal);
     EXPECT_EQ(assertion.bound, -0.001);
   }
@@ -48,6 +48,7 @@ TEST(AssertionSyntax, MistakesAreNamed) {
                                           {"w:l2 < +-1", "not '+-1'"},
                                           {"w:l2 < 1e999", "not '1e999'"},
                                           {"w:l2 != nan", "nan_count"},
+                                          {"w:weight_norm < 1", "is of the whole model"},
                                           {"w:maen < 1", "did you mean 'mean'"},
                                           {"lats(w:l2) < 1", "did you mean 'last'"},
                                           {"/(/:l2 < 1", "is broken"}}) {
@@ -118,6 +119,8 @@ class Assertions : public InTemporaryDirectory {
 TEST_F(Assertions, FilesMayHaveAByteOrderMarkAnyLineEndsAndComments) {
   EXPECT_THAT(read("\xef\xbb\xbfw:l2 < 1\r\n\r\n  # w:l2 < 2\r\ta #1:l2 < 3  # x:l2 < 4\nb:l2<5#"),
               ElementsAre("w:l2 < 1", "a #1:l2 < 3", "b:l2<5"));
+  EXPECT_THAT(read("gradient_norm < 1 # x\nmax(weight_norm)<2#"),
+              ElementsAre("gradient_norm < 1", "max(weight_norm)<2"));
   EXPECT_THAT([&] { read("w:l2 < 1\r\n\r\nw:l2\r\n"); }, fails_with("checks.txt, line 3"));
   EXPECT_THAT([&] { read("# nothing\n"); }, fails_with("holds no assertion"));
   EXPECT_THAT([&] { read(std::string("\xff\xfew\0", 4)); }, fails_with("save it as UTF-8"));
@@ -234,6 +237,9 @@ TEST_F(Assertions, ShardsAreJudgedTogetherAndAMissingOneNeverPasses) {
   }
   EXPECT_EQ(status("w:l1 == 6", {.steps = {0, 2}}), passed);
   EXPECT_THAT(result("w:l1 == 6").obstacle, HasSubstr("lacks a shard"));
+  EXPECT_EQ(result("w:l1 == 6").failed, 0);
+  EXPECT_EQ(status("weight_norm > 4.2", {.steps = {0, 2}}), passed);
+  EXPECT_EQ(status("weight_norm > 4.2"), not_evaluated);
   EXPECT_EQ(status("w:l1 == 3", {.worker = "worker_1"}), passed);
 }
 
@@ -244,6 +250,86 @@ TEST_F(Assertions, ImportedStatisticsAreJudgedIfTheyWereKept) {
   EXPECT_EQ(status("w:max <= 1"), passed);
   EXPECT_EQ(status("w:max < 1"), fired);
   EXPECT_EQ(status("w:nan_count == 0"), not_evaluated);
+}
+
+TEST_F(Assertions, AStepThatWasCutShortBlocksTheRangesThatHaveIt) {
+  SyntheticWorker worker(dir);
+  train(worker, 4);
+  worker.steps(1, [&](float /*step*/) {
+    worker.add(weight, floats({1, 0}));
+    worker.batch.step.complete = 0;
+  });
+  worker.close();
+  EXPECT_THAT(result("loss:mean > 0").obstacle,
+              HasSubstr("TRAIN step 4 on worker_0 was cut short"));
+  EXPECT_EQ(status("loss:mean > 0", {.steps = {0, 4}}), passed);
+  EXPECT_EQ(status("w:l2 > 9"), fired);
+}
+
+TEST_F(Assertions, ATrialWithoutTensorsNeverPasses) {
+  SyntheticWorker(dir).steps(3, [](float /*step*/) {}).close();
+  for (const char* text : {"all:nan_count == 0", "gradient_norm < 1"})
+    EXPECT_EQ(result(text).obstacle, "the trial has no tensors");
+}
+
+TEST_F(Assertions, WithheldStatisticsAreLeftOutAndTheirNaNsStillCount) {
+  SyntheticWorker worker(dir);
+  worker.steps(4, [&](float step) {
+    worker.add({"x"}, floats({step == 3 ? NAN : 5})).flags = step < 2 ? 0 : Record::counts_only;
+    worker.add({"y"}, floats({5})).flags = Record::counts_only;
+  });
+  worker.close();
+  EXPECT_THAT(
+      result("x:max == 5").details(),
+      ElementsAre("2 of 2 values hold", "2 values left out, whose statistics were withheld"));
+  EXPECT_THAT(result("x:rms == 5", {.steps = {2, 4}}).obstacle, HasSubstr("was withheld"));
+  EXPECT_THAT(result("/x|y/:max == 5").obstacle, HasSubstr("the max of 'y' was withheld"));
+  EXPECT_EQ(status("y:nan_count == 0"), passed);
+  EXPECT_EQ(result("x:nan_count == 0").violations.at(0).step.mode_step(), 3);
+  EXPECT_THAT(Trial(dir).tensor("x").series(Statistic::max).steps, ElementsAre(0, 1));
+  EXPECT_THAT([&] { Trial(dir).tensor("x").reduction_value(2, Statistic::max); },
+              fails_with<TensorUnavailableForStep>("was withheld"));
+}
+
+TEST_F(Assertions, TheModelsNormsCanBeNamedInEveryNaturalWay) {
+  write_ten_steps();
+  for (const std::string subject :
+       {"gradient_norm", "max(gradient_norm)", "last( gradient_norm )", "model:gradient_norm",
+        "gradient_norm:max", "max(gradient_norm:mean)"}) {
+    EXPECT_EQ(status(subject + " < 45.01"), passed) << subject;
+    EXPECT_NEAR(result(subject + " < 44.99").violations.at(0).value, 45, 1e-5) << subject;
+  }
+  EXPECT_THAT(result("weight_norm > 2").details()[0],
+              "weight_norm is 1 at TRAIN step 0 on worker_0");
+  EXPECT_THAT(result("gradient_norm < 1", {Mode::eval}).obstacle, HasSubstr("were not saved"));
+}
+
+TEST_F(Assertions, TheGradientNormIsUnscaledByAGuessedScaleAndKeepsItsNaNs) {
+  SyntheticWorker worker(dir);
+  worker.steps(3, [&](float step) {
+    if (step == 1) worker.batch.step.update = Update::skipped;
+    worker.add(gradient, floats({3072, step == 0 ? 4096 : NAN}));
+    worker.add({"optimizer/guessed_loss_scale", Role::loss_scale}, floats({1024}));
+  });
+  worker.close();
+  EXPECT_THAT(result("gradient_norm == 5").details(),
+              ElementsAre("gradient_norm is nan at TRAIN step 2 on worker_0", "1 of 2 values hold",
+                          HasSubstr("1 gradients left out")));
+}
+
+TEST_F(Assertions, AnUpdateRatioIsOverTheSizeBeforeTheUpdate) {
+  SyntheticWorker worker(dir);
+  const auto add = [&](float value, std::optional<double> update) {
+    worker.add(weight, floats({value}));
+    if (update) worker.measure(MeasurementKind::update_size, {*update});
+  };
+  worker.steps(1, [&](float /*step*/) { add(4, {}); });
+  worker.steps(1, [&](float /*step*/) { add(5, {}); }, Mode::eval);
+  worker.steps(2, [&](float step) { add(5, step == 1 ? std::optional(1) : std::nullopt); }).close();
+  EXPECT_THAT(result("w:update_ratio == 0.25", {Mode::train, {1, 3}}).details(),
+              ElementsAre("1 of 1 values hold"));
+  EXPECT_THAT(result("w:update_ratio < 1", {Mode::train, {2, 3}}).obstacle,
+              HasSubstr("was not measured"));
 }
 
 TEST_F(Assertions, DamageThrows) {

@@ -130,6 +130,58 @@ TEST_F(Diffs, AGapNeverPasses) {
   EXPECT_EQ(compare().status(), not_evaluated);
 }
 
+TEST_F(Diffs, AStepThatWasCutShortNeverPassesAndItsLostPartsAreNoDifference) {
+  const auto parts = [](int count) -> Script {
+    return [=](SyntheticWorker& worker) {
+      worker.steps(1, [&](float /*step*/) {
+        for (int part = 0; part < count; ++part) worker.add(a, floats({1}));
+        worker.batch.step.complete = count == 2 ? 1 : 0;
+      });
+    };
+  };
+  write(all_of({drifting(3), parts(2)}), all_of({drifting(3), parts(1)}));
+  EXPECT_EQ(compare().status(), not_evaluated);
+  EXPECT_THAT(compare().obstacle, HasSubstr("other, TRAIN step 3 on worker_0 was cut short"));
+  EXPECT_EQ(compare({.scope = {.steps = {0, 3}}}).status(), passed);
+}
+
+TEST_F(Diffs, WithheldStatisticsAreLeftOutButTheirNaNsAreCompared) {
+  const auto generate = [](float last) -> Script {
+    return [=](SyntheticWorker& worker) {
+      worker.steps(2, [&](float step) {
+        worker.add(a, floats({step == 4 ? last : 1})).flags = Record::counts_only;
+      });
+    };
+  };
+  write(all_of({drifting(3), generate(1)}), all_of({drifting(3), generate(NAN)}));
+  EXPECT_THAT(places(), ElementsAre("a statistics TRAIN step 4 on worker_0"));
+  const Diff early = compare({.scope = {.steps = {0, 4}}});
+  EXPECT_EQ(early.status(), passed);
+  EXPECT_EQ(early.withheld, 1);
+  EXPECT_THAT(compare({.scope = {.steps = {3, 4}}}).obstacle, HasSubstr("'a' was withheld"));
+}
+
+TEST_F(Diffs, ShardsAreComparedAsWholeTensorsHoweverTheyAreCut) {
+  const auto shard = [](int place, int steps) -> Script {
+    return [=](SyntheticWorker& worker) {
+      worker.steps(steps, [&](float step) {
+        worker.add_shard(z, floats({place == 1 && step >= 20 ? -1 : step}), place, 2);
+      });
+    };
+  };
+  const Script whole = [](SyntheticWorker& worker) {
+    worker.steps(31, [&](float step) { worker.add(z, floats({step, step})); });
+  };
+  write(shard(0, 31), whole);
+  write(shard(1, 30), nullptr, "worker_1");
+  DiffOptions options{Tolerance{1e-6, 0}, true};
+  EXPECT_THAT(places(options), ElementsAre("z statistics TRAIN step 20"));
+  EXPECT_THAT(compare(options).compared, ElementsAre(std::pair(Basis::statistics, 30)));
+  EXPECT_THAT(compare(options).obstacle, HasSubstr("'z' lacks a shard at TRAIN step 30"));
+  EXPECT_EQ(diff(Trial(other), Trial(dir), options).differences.at(0).step.mode_step(), 20);
+  EXPECT_THAT(compare({.common = true}).differences.at(0).message, HasSubstr("other shards"));
+}
+
 TEST_F(Diffs, ImportedStatisticsNeverPass) {
   const Script imported = [](SyntheticWorker& worker) {
     worker.steps(1, [&](float /*step*/) {

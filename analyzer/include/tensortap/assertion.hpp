@@ -6,7 +6,8 @@
 
 namespace tensortap {
 
-/// `SELECTOR:STAT OP NUMBER`, or `AGGREGATE(SELECTOR:STAT) OP NUMBER`.
+/// `SUBJECT OP NUMBER` or `AGGREGATE(SUBJECT) OP NUMBER`, where the subject is `SELECTOR:STAT`,
+/// `gradient_norm` or `weight_norm`.
 struct Assertion {
   enum class Aggregate : uint8_t { first, last, min, max, mean };
   enum class Comparison : uint8_t { less, less_equal, greater, greater_equal, equal, not_equal };
@@ -15,11 +16,11 @@ struct Assertion {
   std::string text;
   /// Unset if it must hold at every step.
   std::optional<Aggregate> aggregate{};
-  /// A collection, a tensor's name or a `/pattern/`.
+  /// A collection, a tensor's name or a `/pattern/`. It is empty for a quantity of the whole model.
   std::string selector{};
   /// Set if the selector is a `/pattern/`.
   std::optional<Pattern> pattern{};
-  Statistic statistic = Statistic::mean;
+  Quantity statistic = Statistic::mean;
   Comparison comparison = Comparison::less;
   double bound = 0;
 
@@ -56,6 +57,8 @@ struct AssertionResult {
   size_t skipped = 0;
   /// Why it cannot pass whatever its values are, or "".
   std::string obstacle{};
+  /// How many values were left out because the hook withheld the statistics.
+  size_t withheld = 0;
 
   RuleStatus status() const;
   /// The counts, the first few violations and the obstacle, as lines of text.

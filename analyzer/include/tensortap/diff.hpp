@@ -52,6 +52,8 @@ struct Diff {
   std::vector<Growth> growth{};
   /// How many pairs of tensors were compared, by what decided.
   std::map<Basis, size_t> compared{};
+  /// How many more pairs were left out, because their statistics were withheld.
+  size_t withheld = 0;
   /// Why the trials cannot be called the same whatever their values are, or "".
   std::string obstacle{};
 
@@ -59,7 +61,8 @@ struct Diff {
   RuleStatus status() const;
 };
 
-/// Compares workers of the same name at steps of the same mode and number. Throws DamagedTrial.
+/// Compares workers of the same name at steps of the same mode and number. Shards are merged
+/// first, unless the scope names a worker. Throws DamagedTrial.
 Diff diff(const Trial& first, const Trial& second, const DiffOptions& options = {});
 
 }  // namespace tensortap

@@ -12,7 +12,7 @@ struct ExportOptions {
 
   Format format = Format::csv;
   /// The columns of CSV. Empty means the usual ones.
-  std::vector<Statistic> statistics{};
+  std::vector<Quantity> statistics{};
   Scope scope{};
   /// Spell out the control characters in names, as a terminal needs.
   bool for_terminal = false;
@@ -23,8 +23,8 @@ struct ExportOptions {
 };
 
 /// Writes CSV into a new file, or .npy files into a new or empty directory. Throws Error, and
-/// leaves no file, if there is nothing to write or the destination is taken. Warns if the trial has
-/// a gap there or is unfinished.
+/// leaves no file, if there is nothing to write or the destination is taken. Warns if the scope
+/// lacks data, as when the trial has a gap there or is unfinished.
 void export_data(const Trial& trial, const std::filesystem::path& destination,
                  const ExportOptions& options = {});
 /// The same for CSV into a stream.

@@ -30,8 +30,9 @@ struct Scope {
   std::vector<std::string> workers(const Trial& trial) const;
   /// For each of `trial.tensors()`, whether it is in scope. Throws for an unknown collection.
   std::vector<bool> tensors(const Trial& trial) const;
-  /// Describes the first recorded gap that may lie in it, or returns "".
-  std::string first_gap(const Trial& trial) const;
+  /// Describes a missing worker, or the first recorded gap that may lie in the scope, or returns
+  /// "".
+  std::string missing_data(const Trial& trial) const;
 };
 
 /// Reads `A:B` as in a Python slice, where either end may be left out, or the one step `A`.

@@ -8,6 +8,8 @@ namespace tensortap {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
+/// Statistics of the same elements, summed in another order, agree to this share.
+constexpr double rounding = 1e-5;
 constexpr int64_t elements_at_a_time = 1 << 16;
 
 /// Finds the largest difference among pairs of numbers, preferring those beyond the tolerance.
@@ -36,7 +38,7 @@ struct Worst {
   }
 };
 
-Distance by_statistics(const Stats& a, const Stats& b, Tolerance tolerance) {
+Distance by_counts(const Stats& a, const Stats& b) {
   using Count = std::pair<std::string_view, int64_t Stats::*>;
   for (const auto& [name, count] :
        {Count("nan_count", &Stats::nan_count), Count("count of +inf", &Stats::positive_inf_count),
@@ -45,6 +47,11 @@ Distance by_statistics(const Stats& a, const Stats& b, Tolerance tolerance) {
     const std::array values{static_cast<double>(a.*count), static_cast<double>(b.*count)};
     return {Basis::statistics, true, infinity, name, 0, values};
   }
+  return {};
+}
+
+Distance by_statistics(const Stats& a, const Stats& b, Tolerance tolerance) {
+  if (const Distance distance = by_counts(a, b); distance.differs) return distance;
   Worst worst{tolerance, {Basis::statistics}};
   const auto add = [&](std::string_view name, double ours, double theirs, double magnitude) {
     if (worst.add(ours, theirs, magnitude)) worst.distance.statistic = name;
@@ -61,11 +68,12 @@ Distance by_statistics(const Stats& a, const Stats& b, Tolerance tolerance) {
 /// The elements of all parts in a row, with a complex one as two real ones.
 Array elements_of(const Side& side) {
   const Tensor tensor = side.trial.tensor(side.name());
-  const int64_t step = side.reader.step().global_step();
-  Array all = tensor.value(step, Mode::global, side.worker, 0);
-  for (size_t part = 1, parts = tensor.sample(step, Mode::global, side.worker).parts; part < parts;
-       ++part) {
-    const Array next = tensor.value(step, Mode::global, side.worker, part);
+  const Step& step = side.reader.step();
+  const std::string worker = side.merged ? "" : side.reader.worker();
+  const size_t parts = tensor.sample(step.mode_step(), step.mode, worker).parts;
+  Array all = tensor.value(step.mode_step(), step.mode, worker, 0);
+  for (size_t part = 1; part < parts; ++part) {
+    const Array next = tensor.value(step.mode_step(), step.mode, worker, part);
     all.bytes.insert(all.bytes.end(), next.bytes.begin(), next.bytes.end());
   }
   if (is_complex(all.dtype))
@@ -106,6 +114,8 @@ Distance measure(const Side& a, const Side& b, const std::optional<Tolerance>& t
   const Record& theirs = b.record;
   if (ours.stats.count != theirs.stats.count || a.reader.shape(ours) != b.reader.shape(theirs))
     return {Basis::shape, true, infinity};
+  if (ours.is(Record::counts_only) || theirs.is(Record::counts_only))
+    return by_counts(ours.stats, theirs.stats);
   if (ours.dtype == theirs.dtype && ours.stats.checksum == theirs.stats.checksum) return {};
   if (ours.dtype != theirs.dtype && !tolerance) return {Basis::dtype, true, infinity};
 
@@ -130,6 +140,9 @@ std::string describe(const Side& a, const Side& b, const Distance& distance) {
   }
   const std::string start =
       fmt::format("{} differs, going by its {}", a.name(), to_string(distance.basis));
+  // The checksum of merged shards depends on where the tensor was cut.
+  if (distance.basis == Basis::checksum && (a.merged || b.merged) && distance.relative < rounding)
+    return start + ", or else it is cut into other shards; a tolerance compares its values.";
   if (distance.relative == 0) return start + ", though by too little for its saved values to show.";
   const std::string what = distance.statistic.empty() ? fmt::format("element {}", distance.element)
                                                       : fmt::format("its {}", distance.statistic);

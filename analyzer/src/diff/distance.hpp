@@ -7,9 +7,10 @@ namespace tensortap {
 /// One trial's record of a tensor, at the step on which `reader` stands.
 struct Side {
   const Trial& trial;
-  const std::string& worker;
   const StepReader& reader;
   const Record& record;
+  /// Whether the record was merged from shards.
+  bool merged;
 
   const std::string& name() const { return trial.tensors()[record.tensor].name; }
 };
@@ -29,7 +30,8 @@ struct Distance {
 };
 
 /// Goes by the elements if both records have them, and otherwise by statistics that could not
-/// differ as they do if every element were within the tolerance.
+/// differ as they do if every element were within the tolerance. Where the statistics were
+/// withheld, it goes by the shapes and the counts of NaNs and infinities.
 Distance measure(const Side& a, const Side& b, const std::optional<Tolerance>& tolerance);
 
 /// One sentence on a distance that differs.

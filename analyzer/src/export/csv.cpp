@@ -15,43 +15,95 @@ std::string csv_cell(std::string_view text) {
   return fmt::format("\"{}\"", cell);
 }
 
-std::string place_cells(const std::string& tensor, const Reading& reading) {
-  return fmt::format("{},{},{},{},{}", csv_cell(tensor), csv_cell(reading.worker),
-                     to_string(reading.step.mode), reading.step.mode_step(),
-                     reading.step.global_step());
+std::string place_cells(std::string_view tensor, std::string_view worker, const Step& step) {
+  return fmt::format("{},{},{},{},{}", csv_cell(tensor), csv_cell(worker), to_string(step.mode),
+                     step.mode_step(), step.global_step());
 }
 
-std::string write_csv(const Trial& trial, std::ostream& out, const ExportOptions& options) {
-  std::vector<Statistic> statistics = options.statistics;
-  if (statistics.empty()) {
-    using enum Statistic;
-    statistics = {min, max, mean, std, l1, l2, zero_fraction, count, nan_count, inf_count};
-  }
-  // The header waits for the first row, so that nothing is written if there is none.
-  std::string header(place_columns);
-  for (const Statistic statistic : statistics) header += fmt::format(",{}", to_string(statistic));
-  const std::vector<TensorInfo>& tensors = trial.tensors();
-  fmt::memory_buffer numbers;
-  const auto write_row = [&](const Reading& reading) {
-    if (!header.empty()) out << std::exchange(header, {}) << '\n';
-    numbers.clear();
-    for (const Statistic statistic : statistics) {
-      numbers.push_back(',');
-      if (const std::optional<double> value = reading.value(statistic))
-        fmt::format_to(fmt::appender(numbers), FMT_COMPILE("{}"),
-                       std::isnan(*value) ? NAN : *value);
+namespace {
+
+/// Writes rows. The header waits for the first of them, so that nothing is written if none comes.
+class CsvTable {
+ public:
+  CsvTable(std::ostream& out, std::span<const Quantity> columns, bool for_terminal)
+      : out_(out), columns_(columns), for_terminal_(for_terminal) {}
+
+  bool empty() const { return empty_; }
+
+  /// Writes what `value` gives for each column, unless it gives nothing for any.
+  void add_row(std::string_view tensor, std::string_view worker, const Step& step,
+               const auto& value) {
+    numbers_.clear();
+    for (const Quantity column : columns_) {
+      numbers_.push_back(',');
+      if (const std::optional<double> number = value(column)) {
+        fmt::format_to(fmt::appender(numbers_), FMT_COMPILE("{}"),
+                       std::isnan(*number) ? NAN : *number);
+      }
     }
-    const std::string place = place_cells(tensors[reading.record.tensor].name, reading);
-    out << (options.for_terminal ? printable(place) : place)
-        << std::string_view(numbers.data(), numbers.size()) << '\n';
-    if (!out) throw Error("cannot write the table");
-  };
-  std::string obstacle =
-      for_each_reading(trial, options.scope, options.scope.tensors(trial), write_row);
-  if (!header.empty())
+    if (numbers_.size() == columns_.size()) return;
+    if (std::exchange(empty_, false)) {
+      out_ << place_columns;
+      for (const Quantity column : columns_) out_ << ',' << to_string(column);
+      out_ << '\n';
+    }
+    const std::string place = place_cells(tensor, worker, step);
+    out_ << (for_terminal_ ? printable(place) : place)
+         << std::string_view(numbers_.data(), numbers_.size()) << '\n';
+    if (!out_) throw Error("cannot write the table");
+  }
+
+ private:
+  std::ostream& out_;
+  std::span<const Quantity> columns_;
+  bool for_terminal_;
+  bool empty_ = true;
+  fmt::memory_buffer numbers_;
+};
+
+std::vector<Quantity> columns_of(const ExportOptions& options) {
+  if (!options.statistics.empty()) return options.statistics;
+  using enum Statistic;
+  return {min, max, mean, std, l1, l2, zero_fraction, count, nan_count, inf_count};
+}
+
+}  // namespace
+
+std::string write_csv(const Trial& trial, std::ostream& out, const ExportOptions& options) {
+  const std::vector<Quantity> columns = columns_of(options);
+  const std::vector<TensorInfo>& tensors = trial.tensors();
+  const bool has_model_rows =
+      std::ranges::any_of(columns, [](Quantity column) { return !model_roles(column).empty(); });
+  CsvTable table(out, columns, options.for_terminal);
+  ScopeReader reader(trial, options.scope, options.scope.tensors(trial), columns);
+  size_t withheld = 0;
+  while (reader.next()) {
+    for (const Record* record : reader.records()) {
+      bool lacks_some = false;
+      table.add_row(tensors[record->tensor].name, reader.worker_of(*record), reader.step(),
+                    [&](Quantity column) {
+                      const std::optional<double> value = reader.value(*record, column);
+                      lacks_some |= !value && model_roles(column).empty();
+                      return value;
+                    });
+      withheld += lacks_some && record->is(Record::counts_only) ? 1 : 0;
+    }
+    if (!has_model_rows) continue;
+    table.add_row("model", reader.job().current().worker(), reader.step(), [&](Quantity column) {
+      return model_roles(column).empty()
+                 ? std::nullopt
+                 : model_value(std::get<Derived>(column), reader.job(), tensors);
+    });
+  }
+  if (withheld > 0) {
+    warn(fmt::format("the statistics of {} records were withheld, and are left out", withheld));
+  }
+  if (table.empty()) {
     throw Error(
-        "nothing was saved of these tensors at these steps; trial-analyze ls lists what was");
-  return obstacle;
+        "these statistics were not saved of these tensors at these steps; trial-analyze ls lists "
+        "what was");
+  }
+  return reader.obstacle();
 }
 
 }  // namespace tensortap

@@ -1,6 +1,6 @@
 #include <tensortap/export.hpp>
 
-#include "draft.hpp"
+#include "files/draft.hpp"
 #include "formats.hpp"
 
 namespace tensortap {
@@ -18,7 +18,7 @@ ExportOptions ExportOptions::of(std::string_view format, const std::vector<std::
                                 Scope scope) {
   constexpr std::array<std::string_view, 2> formats{"csv", "npy"};
   ExportOptions options{parse_enum<Format>("format", format, formats), {}, std::move(scope)};
-  std::ranges::transform(statistics, std::back_inserter(options.statistics), parse_statistic);
+  std::ranges::transform(statistics, std::back_inserter(options.statistics), parse_quantity);
   if (options.format == Format::npy && !statistics.empty())
     throw ConfigError(".npy files hold elements; choose statistics only for CSV");
   return options;

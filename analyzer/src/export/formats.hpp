@@ -4,7 +4,7 @@
 
 #include <tensortap/export.hpp>
 
-#include "readings.hpp"
+#include "scope/scope_reader.hpp"
 
 namespace tensortap {
 
@@ -13,12 +13,12 @@ inline constexpr std::string_view place_columns = "tensor,worker,mode,step,globa
 
 /// `text` as a cell that no spreadsheet takes for a formula.
 std::string csv_cell(std::string_view text);
-/// A reading's cells in `place_columns`.
-std::string place_cells(const std::string& tensor, const Reading& reading);
+/// The cells of `place_columns`.
+std::string place_cells(std::string_view tensor, std::string_view worker, const Step& step);
 
-// These return what `for_each_reading` does, and throw Error if there is nothing to write.
+// These return why the export may lack data, or "". They throw Error if there is nothing to write.
 
-/// A row for each worker, step and tensor.
+/// A row for each worker, step and tensor that has a value. The model has rows of its own.
 std::string write_csv(const Trial& trial, std::ostream& out, const ExportOptions& options);
 /// Creates `directory`, with a file for each tensor that was saved whole, and index.csv.
 std::string write_npy_files(const Trial& trial, const std::filesystem::path& directory,

@@ -1,6 +1,6 @@
 #include <fmt/format.h>
 
-#include "draft.hpp"
+#include "files/draft.hpp"
 #include "formats.hpp"
 
 namespace tensortap {
@@ -41,20 +41,21 @@ std::string folder_of(uint32_t number, const std::string& name) {
 }
 
 /// Writes a file for each part, since they need not have one shape, and adds them to the index.
-void write_parts(const Trial& trial, const Reading& reading, const std::filesystem::path& root,
-                 std::ostream& index) {
-  const std::string& name = trial.tensors()[reading.record.tensor].name;
+void write_parts(const Trial& trial, const ScopeReader& reader, const Record& record,
+                 const std::filesystem::path& root, std::ostream& index) {
+  const std::string& name = trial.tensors()[record.tensor].name;
   const Tensor tensor = trial.tensor(name);
-  const Step& step = reading.step;
-  const auto folder =
-      std::filesystem::path(folder_of(reading.record.tensor, name)) / reading.worker;
+  const Step& step = reader.step();
+  const std::string worker(reader.worker_of(record));
+  const auto folder = std::filesystem::path(folder_of(record.tensor, name)) / worker;
   create_directories(root / folder);
-  const size_t parts = tensor.sample(step.global_step(), Mode::global, reading.worker).parts;
+  const size_t parts = tensor.sample(step.mode_step(), step.mode, worker).parts;
   for (size_t part = 0; part < parts; ++part) {
     const auto file = folder / fmt::format("{}_{:06}{}.npy", to_string(step.mode), step.mode_step(),
                                            parts > 1 ? fmt::format("_part{}", part) : "");
-    write_npy(root / file, tensor.value(step.global_step(), Mode::global, reading.worker, part));
-    index << fmt::format("{},{},{}\n", place_cells(name, reading), part, csv_cell(file.string()));
+    write_npy(root / file, tensor.value(step.mode_step(), step.mode, worker, part));
+    index << fmt::format("{},{},{}\n", place_cells(name, worker, step), part,
+                         csv_cell(file.string()));
   }
 }
 
@@ -63,21 +64,23 @@ void write_parts(const Trial& trial, const Reading& reading, const std::filesyst
 std::string write_npy_files(const Trial& trial, const std::filesystem::path& directory,
                             const Scope& scope) {
   create_directory(directory);
-  std::string obstacle;
+  ScopeReader reader(trial, scope, scope.tensors(trial));
   bool any = false;
   write_file(directory / "index.csv", [&](std::ostream& index) {
     index << place_columns << ",part,file\n";
-    obstacle = for_each_reading(trial, scope, scope.tensors(trial), [&](const Reading& reading) {
-      if (reading.record.whole == 0) return;
-      any = true;
-      write_parts(trial, reading, directory, index);
-    });
+    while (reader.next()) {
+      for (const Record* record : reader.records()) {
+        if (record->whole == 0) continue;
+        any = true;
+        write_parts(trial, reader, *record, directory, index);
+      }
+    }
   });
   if (!any) {
     throw Error(
         "none of these tensors was saved whole at these steps; export their statistics as CSV");
   }
-  return obstacle;
+  return reader.obstacle();
 }
 
 }  // namespace tensortap

@@ -8,7 +8,7 @@
 
 #include <tensortap/summary.hpp>
 
-#include "draft.hpp"
+#include "files/draft.hpp"
 #include "page.hpp"
 #include "survey.hpp"
 
@@ -151,7 +151,7 @@ struct Pictures {
       list.add(Json::array(
           {shortened(tensors[tensor].name), to_string(tensors[tensor].role),
            fmt::format("{} [{}]", to_string(profile.dtype), fmt::join(profile.shape, ", ")),
-           profile.readings, number(profile.elements.count > 0, profile.elements.low),
+           profile.records, number(profile.elements.count > 0, profile.elements.low),
            number(profile.elements.count > 0, profile.elements.high),
            number(profile.last_norm.has_value(), profile.last_norm.value_or(0)),
            profile.first_non_finite ? describe_place(*profile.first_non_finite, {}) : ""}));
@@ -163,7 +163,7 @@ struct Pictures {
 Pictures pictures_of(const Trial& trial, std::vector<Profile> profiles) {
   std::vector<size_t> order(profiles.size());
   std::iota(order.begin(), order.end(), 0);
-  std::erase_if(order, [&](size_t tensor) { return profiles[tensor].readings == 0; });
+  std::erase_if(order, [&](size_t tensor) { return profiles[tensor].records == 0; });
   std::ranges::stable_sort(order, {}, [&](size_t tensor) { return profiles[tensor].order; });
   return {trial.tensors(), std::move(profiles), std::move(order)};
 }

@@ -1,5 +1,7 @@
 #include "survey.hpp"
 
+#include "scope/scope_reader.hpp"
+
 namespace tensortap {
 namespace {
 
@@ -8,43 +10,44 @@ constexpr int64_t most_columns = 400;
 constexpr double least_activity = 0.01;
 constexpr Roles activation_roles{Role::input, Role::layer_output, Role::output};
 
-void add_to_table(Profile& profile, const Reading& reading) {
-  const Stats& stats = reading.record.stats;
-  const int64_t step = reading.step.global_step();
-  if (profile.readings++ == 0) {
-    profile.order = reading.record.order;
-    profile.dtype = reading.record.dtype;
-    profile.shape = reading.shape();
+void add_to_table(Profile& profile, const ScopeReader& reader, const Record& record) {
+  const Stats& stats = record.stats;
+  const int64_t step = reader.step().global_step();
+  if (profile.records++ == 0) {
+    profile.order = record.order;
+    profile.dtype = record.dtype;
+    profile.shape = reader.job().current().shape(record);
   }
+  std::optional<Step>& first = profile.first_non_finite;
+  if (!stats.all_finite() && (!first || step < first->global_step())) first = reader.step();
+  if (record.is(Record::counts_only)) return;
   if (stats.finite_count() > 0) {
     profile.elements.add(stats.min);
     profile.elements.add(stats.max);
   }
   if (step > profile.last_step) {
     profile.last_step = step;
-    profile.last_norm = reading.value(Statistic::l2);
+    profile.last_norm = reader.value(record, Statistic::l2);
   }
-  std::optional<Step>& first = profile.first_non_finite;
-  if (!stats.all_finite() && (!first || step < first->global_step())) first = reading.step;
 }
 
-void add_to_strips(Profile& profile, const Reading& reading, Role role, const Axis& axis,
-                   size_t column) {
-  const Record& record = reading.record;
-  if (role == Role::gradient && reading.step.update != Update::skipped) {
-    if (const auto norm = reading.value(Statistic::l2)) profile.size.add(axis, column, *norm);
+void add_to_strips(Profile& profile, const ScopeReader& reader, const Record& record, Role role,
+                   const Axis& axis, size_t column) {
+  if (role == Role::gradient && reader.step().update != Update::skipped) {
+    if (const auto norm = reader.value(record, Statistic::l2))
+      profile.size.add(axis, column, *norm);
   }
   if (!activation_roles.has(role) || record.stats.count == 0 || !is_floating(record.dtype)) return;
   // -inf is how masks are written, so it is passed over.
   const bool broken = record.stats.nan_count + record.stats.positive_inf_count > 0;
+  if (broken) profile.size.add(axis, column, NAN);
+  if (record.is(Record::counts_only)) return;
   const auto count = static_cast<double>(std::max<int64_t>(record.stats.finite_count(), 1));
-  profile.size.add(axis, column,
-                   broken ? NAN : record.stats.finite(Statistic::l2) / std::sqrt(count));
+  profile.size.add(axis, column, record.stats.finite(Statistic::l2) / std::sqrt(count));
   profile.zeros.add(axis, column, record.stats.get(Statistic::zero_fraction));
-  if (reading.reader == nullptr) return;
-  const auto units = reading.reader->measurement(record, MeasurementKind::inactive_units);
-  if (!units.empty())
-    profile.inactive.add(axis, column, share_less_active_than(units, least_activity));
+  const auto units = reader.job().current().measurement(record, MeasurementKind::inactive_units);
+  if (const auto share = inactive_share(units, least_activity))
+    profile.inactive.add(axis, column, *share);
 }
 
 }  // namespace
@@ -91,18 +94,19 @@ std::vector<Profile> survey(const Trial& trial, const Axis& axis,
   const std::vector<TensorInfo>& tensors = trial.tensors();
   std::vector<Profile> profiles(tensors.size());
   const Scope scope{.progress = progress};
-  for_each_reading(trial, scope, scope.tensors(trial), [&](const Reading& reading) {
-    Profile& profile = profiles[reading.record.tensor];
-    const Role role = tensors[reading.record.tensor].role;
-    const size_t column = axis.column_of(reading.step);
-    add_to_table(profile, reading);
-    if (reading.step.in(axis.mode())) add_to_strips(profile, reading, role, axis, column);
-    if (role != Role::loss && role != Role::learning_rate) return;
-    if (const std::optional<double> mean = reading.value(Statistic::mean))
-      profile.curves.try_emplace(reading.step.mode, axis.columns())
-          .first->second[column]
-          .add(*mean);
-  });
+  for (ScopeReader reader(trial, scope, scope.tensors(trial)); reader.next();) {
+    const Step& step = reader.step();
+    const size_t column = axis.column_of(step);
+    for (const Record* record : reader.records()) {
+      Profile& profile = profiles[record->tensor];
+      const Role role = tensors[record->tensor].role;
+      add_to_table(profile, reader, *record);
+      if (step.in(axis.mode())) add_to_strips(profile, reader, *record, role, axis, column);
+      if (role != Role::loss && role != Role::learning_rate) continue;
+      if (const std::optional<double> mean = reader.value(*record, Statistic::mean))
+        profile.curves.try_emplace(step.mode, axis.columns()).first->second[column].add(*mean);
+    }
+  }
   return profiles;
 }
 

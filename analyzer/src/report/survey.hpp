@@ -1,9 +1,9 @@
-// What the report draws, boiled down to a size that does not depend on the number of steps.
+// What the report draws, reduced to a size that does not depend on the number of steps.
 #pragma once
 
 #include <cmath>
 
-#include "readings.hpp"
+#include <tensortap/scope.hpp>
 
 namespace tensortap {
 
@@ -48,11 +48,11 @@ struct Strip {
 
 /// One tensor over all steps and workers.
 struct Profile {
-  /// Of its first reading.
+  /// Of its first record.
   uint32_t order = 0;
   DType dtype = DType::float32;
   Shape shape{};
-  size_t readings = 0;
+  size_t records = 0;
   Point elements{};
   /// The norm at the latest step.
   int64_t last_step = -1;

@@ -2,7 +2,6 @@
 
 #include "builtin.hpp"
 #include "diff/comparison.hpp"
-#include "diff/step_pairs.hpp"
 
 namespace tensortap {
 namespace {
@@ -19,32 +18,22 @@ DiffOptions options_of(const RuleParameters& parameters) {
   return options;
 }
 
-/// It reads both trials itself, since it needs shapes and elements. A step only tells it that there
-/// may be more to read.
+/// It reads both trials itself, since it needs shapes and elements.
 class SimilarAcrossRuns : public Rule {
  public:
   explicit SimilarAcrossRuns(const RuleParameters& parameters)
       : other_path_(parameters.text("other_trial")), options_(options_of(parameters)) {}
 
-  void begin(const Trial& trial, const std::string& worker) override {
-    if (other_path_.empty()) return;
-    if (!runs_) runs_ = std::make_unique<Runs>(trial, other_path_, options_);
-    if (std::ranges::count(runs_->other.workers(), worker) > 0) runs_->unfinished[worker];
+  void begin(const Trial& trial, const std::string& /*worker*/) override {
+    if (!other_path_.empty() && !runs_)
+      runs_ = std::make_unique<Runs>(trial, other_path_, options_);
   }
 
-  void observe(const StepView& /*view*/) override {
-    if (!runs_) return;
-    for (auto entry = runs_->unfinished.begin(); entry != runs_->unfinished.end();) {
-      auto& [worker, pairs] = *entry;
-      if (!pairs) pairs = std::make_unique<StepPairs>(runs_->trial, runs_->other, worker, options_);
-      while (pairs->next()) runs_->comparison.add(worker, pairs->pair());
-      const bool running = runs_->trial.state(worker) == TrialState::running;
-      entry = running ? std::next(entry) : runs_->unfinished.erase(entry);
-    }
-  }
+  void observe(const StepView& /*view*/) override {}
 
   Verdict verdict() const override {
     if (!runs_) return {.needs = "the other_trial to compare with"};
+    runs_->comparison.catch_up();
     const Diff diff = runs_->comparison.result();
     if (diff.status() == RuleStatus::passed) return {};
     if (diff.differences.empty())
@@ -57,13 +46,10 @@ class SimilarAcrossRuns : public Rule {
  private:
   struct Runs {
     Runs(const Trial& ours, const std::string& path, const DiffOptions& options)
-        : trial(ours), other(path), comparison(trial, other, options) {}
+        : other(path), comparison(ours, other, options) {}
 
-    const Trial& trial;
     Trial other;
     Comparison comparison;
-    /// By worker. Readers take memory, so they are made late and dropped early.
-    std::map<std::string, std::unique_ptr<StepPairs>> unfinished;
   };
 
   std::string other_path_;

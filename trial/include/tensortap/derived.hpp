@@ -11,7 +11,9 @@
 
 namespace tensortap {
 
+class JobReader;
 class StepReader;
+class Trial;
 
 /// The first two are of one tensor, and the last two of the whole model.
 enum class Derived : uint8_t { rms, update_ratio, gradient_norm, weight_norm };
@@ -39,23 +41,33 @@ inline double rms(const Stats& stats) {
   return stats.get(Statistic::l2) / std::sqrt(static_cast<double>(stats.count));
 }
 
+/// A statistic or the `rms` of one record, with its `imported_statistics` measurement if it has
+/// one. It is unset for what was not saved, and for the quantities that need more than one record.
+std::optional<double> value_of(Quantity quantity, const Record& record,
+                               std::span<const double> imported = {});
+/// Says why a quantity has no value, for a tensor whose record has these flags.
+std::string why_unsaved(Quantity quantity, std::string_view tensor = {}, uint8_t flags = 0);
+
 /// Gives the update ratios of one tensor on one worker: the root mean square of its change in a
 /// step, over its root mean square before the change. Weights are saved as a step begins, so the
 /// ratio at step n is that of the update in step n - 1.
 class UpdateMeter {
  public:
   /// Takes the tensor at every step that has it, in order, with its `update_size` measurement. The
-  /// result is unset if no update was measured, or if the tensor was all zeros before it.
+  /// result is unset if no update was measured, if the loss scaler skipped it, or if the tensor
+  /// was all zeros before it.
   std::optional<double> ratio(const Step& step, const Stats& stats,
                               std::span<const double> update_size) {
     if (!may_train(step.mode)) return std::nullopt;
     const double before = square_;
     square_ = stats.all_finite() ? finite_mean_square(stats) : NAN;
+    if (step.update == Update::skipped) square_ = 0;
     if (update_size.empty() || before == 0) return std::nullopt;
     return update_size[0] / std::sqrt(before);
   }
 
  private:
+  /// The mean square before the next update, or 0 if that update will have no ratio.
   double square_ = 0;
 };
 
@@ -72,6 +84,14 @@ struct Norm {
 /// loss scale. It is unset if the step has none, or if the statistics of one were not saved.
 std::optional<Norm> model_norm(Derived quantity, const StepReader& reader,
                                const std::vector<TensorInfo>& tensors);
+
+/// `model_norm` as users get it at the job's current step. It is unset too if a shard is lacking.
+std::optional<double> model_value(Derived quantity, const JobReader& job,
+                                  const std::vector<TensorInfo>& tensors);
+/// `model_value` at each step of `mode` that has one. An empty `worker` means the first that has
+/// any, with shards merged. Throws TensorUnavailable if there is none.
+std::vector<std::pair<Step, double>> model_history(const Trial& trial, Derived quantity, Mode mode,
+                                                   const std::string& worker);
 
 /// What the gradients of the reader's step must be divided by: its guessed loss scale, or 1.
 double guessed_loss_scale(const StepReader& reader, const std::vector<TensorInfo>& tensors);

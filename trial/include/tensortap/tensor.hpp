@@ -4,8 +4,7 @@
 #include <memory>
 #include <optional>
 
-#include <tensortap/record.hpp>
-#include <tensortap/role.hpp>
+#include <tensortap/derived.hpp>
 
 namespace tensortap {
 
@@ -23,8 +22,15 @@ struct Sample {
   bool whole;
   /// The statistics that the configuration asked for by name.
   StatisticSet requested;
-  /// Not empty if the tensor was imported as these statistics alone. `stats` is then empty.
-  std::map<Statistic, double> reported{};
+  /// Whether the statistics were withheld; see `Record::counts_only`.
+  bool counts_only = false;
+  /// Its `imported_statistics` measurement. If that is not empty, `stats` is.
+  std::vector<double> imported{};
+  /// Only `Tensor::samples` fills this in, at the steps at which an update was measured.
+  std::optional<double> update_ratio{};
+
+  /// Unset if it was not saved.
+  std::optional<double> value(Quantity quantity) const;
 };
 
 /// One statistic over time.
@@ -56,8 +62,9 @@ class Tensor {
   Shape shape(int64_t step, Mode mode = Mode::global, const std::string& worker = {},
               std::optional<size_t> part = {}) const;
   Sample sample(int64_t step, Mode mode = Mode::global, const std::string& worker = {}) const;
-  /// Any statistic is there, whatever the configuration listed, except for a product.
-  double reduction_value(int64_t step, Statistic statistic, Mode mode = Mode::global,
+  /// Any statistic is there, whatever the configuration listed, except for a product. Throws
+  /// TensorUnavailableForStep for one that was withheld.
+  double reduction_value(int64_t step, Quantity quantity, Mode mode = Mode::global,
                          const std::string& worker = {}) const;
   /// The statistics that the configuration listed.
   std::map<Statistic, double> reduction_values(int64_t step, Mode mode = Mode::global,
@@ -68,9 +75,9 @@ class Tensor {
 
   /// Every step of one worker that has it, complete or not.
   std::vector<Sample> samples(Mode mode = Mode::global, const std::string& worker = {}) const;
-  /// One statistic of `samples`.
-  Series series(Statistic statistic, Mode mode = Mode::global,
-                const std::string& worker = {}) const;
+  /// One quantity of `samples`. It leaves out the steps at which statistics were withheld, and for
+  /// an update ratio those at which none was measured.
+  Series series(Quantity quantity, Mode mode = Mode::global, const std::string& worker = {}) const;
 
  private:
   friend class Trial;

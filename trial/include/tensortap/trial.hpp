@@ -85,6 +85,9 @@ class Trial {
   bool has_tensor(std::string_view name) const;
   /// Throws TensorUnavailable, with the nearest name.
   Tensor tensor(std::string_view name) const;
+  /// The whole model's `Derived::gradient_norm` or `Derived::weight_norm` over time. An empty
+  /// `worker` means the first that has it, with shards merged. Throws TensorUnavailable.
+  Series series(Quantity quantity, Mode mode = Mode::global, const std::string& worker = {}) const;
 
   /// The saved steps. Unless asked, it leaves out those that were cut short, and those that a
   /// running worker has yet to pass.
@@ -99,6 +102,7 @@ class Trial {
   bool passed_by_all(int64_t step, Mode mode = Mode::global) const;
 
  private:
+  friend class JobReader;
   friend class StepReader;
   std::shared_ptr<TrialData> data_;
 };

@@ -14,6 +14,7 @@ class RecordLoader {
  public:
   /// Begins on a sealed segment, unless it has already. Any failure waits for `finish`.
   void start(const Segment& segment);
+  bool has(const Segment& segment) const { return segment_ == &segment; }
   /// Joins in the work, and returns the records by tensor, step and part. They are valid until the
   /// next `start`. Throws DamagedTrial.
   std::span<const Record> finish();

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include "read/step_cursor.hpp"
+
 namespace tensortap {
 namespace {
 
@@ -24,19 +26,42 @@ void place(const Array& piece, const Shape& offset, const Shape& whole, std::byt
   }
 }
 
-bool lies_inside(const Piece& piece, const Shape& whole) {
-  const Shape shape = piece.shape();
-  const Shape offset = piece.offset();
-  if (piece.whole_shape() != whole) return false;
+}  // namespace
+
+ShardPlace::ShardPlace(const Segment& segment, const Record& shard) {
+  const Shape shape = segment.shape(shard);
+  const Shape whole = segment.shape(shard, 1);
+  const Shape offset = segment.shape(shard, 2);
+  elements = count_of(shape);
+  whole_elements = count_of(whole);
+  int64_t place = 0;
   for (size_t dim = 0; dim < whole.size(); ++dim) {
-    if (offset[dim] < 0 || shape[dim] < 0 || shape[dim] > whole[dim] ||
-        offset[dim] > whole[dim] - shape[dim])
-      return false;
+    if (offset[dim] < 0 || shape[dim] > whole[dim] || offset[dim] > whole[dim] - shape[dim]) return;
+    if (elements > 0) place = place * whole[dim] + offset[dim];
   }
-  return true;
+  start = place;
 }
 
-}  // namespace
+void ShardSum::add(const Record& shard, int64_t shard_elements,
+                   std::span<const double> shard_update) {
+  const bool withheld =
+      shard.is(Record::counts_only) || (merged && merged->is(Record::counts_only));
+  merged = merged ? merge_parts(std::array{*merged, shard}) : shard;
+  if (withheld) merged->flags |= Record::counts_only;
+  elements += shard_elements;
+  if (shard_update.empty()) return;
+  merge_measurement(MeasurementKind::update_size, update_size, measured_elements, shard_update,
+                    shard_elements);
+  measured_elements += shard_elements;
+}
+
+void ShardSum::assign_to(Record& shard) const {
+  if (!merged) return;
+  shard.stats = merged->stats;
+  shard.requested = merged->requested;
+  shard.whole = merged->whole;
+  shard.flags |= merged->flags & Record::counts_only;
+}
 
 Sample sample_of(const Segment& segment, std::span<const Record> parts) {
   const Record merged = merge_parts(parts);
@@ -46,20 +71,21 @@ Sample sample_of(const Segment& segment, std::span<const Record> parts) {
                 segment.shape(merged),
                 parts.size(),
                 merged.whole != 0,
-                merged.requested};
+                merged.requested,
+                merged.is(Record::counts_only)};
   if (!merged.is(Record::reported)) return sample;
   sample.parts = 1;
-  const std::vector<double> pairs =
-      segment.measurement(parts, MeasurementKind::imported_statistics);
-  for (size_t i = 0; i < pairs.size(); i += 2)
-    sample.reported[static_cast<Statistic>(static_cast<int>(pairs[i]))] = pairs[i + 1];
+  sample.imported = segment.measurement(parts, MeasurementKind::imported_statistics);
   return sample;
 }
 
 Pieces::Pieces(TrialData& data, uint32_t tensor, int64_t step, Mode mode, const std::string& worker)
     : data_(data), tensor_(tensor), step_(step), mode_(mode) {
   for (WorkerLog* log : data.select(worker)) {
-    const std::optional<Stretch> stretch = log->find(step, mode);
+    if (sharded_ && !log->ranked()) break;
+    // Ranks number their global steps differently if one of them evaluates alone.
+    const std::optional<Stretch> stretch =
+        sharded_ ? same_step(*log, first().stretch.steps()[0]) : log->find(step, mode);
     if (!stretch) {
       log->require_intact();
       continue;
@@ -83,11 +109,12 @@ void Pieces::keep_one_of_each_shard() {
   std::map<Shape, Piece> by_offset;  // Replicas hold the same shard.
   int64_t held = 0;
   for (const Piece& piece : pieces_) {
-    if (!lies_inside(piece, whole) || piece.parts.size() != model.parts.size() ||
+    const ShardPlace place(*piece.stretch.segment, piece.parts[0]);
+    if (!place.start || piece.whole_shape() != whole || piece.parts.size() != model.parts.size() ||
         piece.parts[0].dtype != model.parts[0].dtype) {
       unavailable("has shards that do not fit together");
     }
-    const int64_t count = count_of(piece.shape());
+    const int64_t count = place.elements;
     if (count == 0 || !by_offset.emplace(piece.offset(), piece).second) continue;
     if (count > count_of(whole) - held) unavailable("has shards that overlap");
     held += count;
@@ -115,14 +142,23 @@ void Pieces::pick(std::optional<size_t> part) {
   for (Piece& piece : pieces_) piece.parts = {piece.parts[*part]};
 }
 
-Sample Pieces::sample() const {
-  Sample sample = sample_of(*first().stretch.segment, first().parts);
-  if (sharded_) sample.shape = first().whole_shape();
-  for (const Piece& piece : std::span(pieces_).subspan(1)) {
-    const Record merged = merge_parts(piece.parts);
-    merge_stats(sample.stats, merged.stats);
-    sample.whole &= merged.whole != 0;
+ShardSum Pieces::sum(bool measured) const {
+  ShardSum sum;
+  for (const Piece& piece : pieces_) {
+    sum.add(merge_parts(piece.parts), count_of(piece.shape()),
+            measured ? piece.stretch.segment->measurement(piece.parts, MeasurementKind::update_size)
+                     : std::vector<double>());
   }
+  return sum;
+}
+
+Sample Pieces::sample() const {
+  if (!sharded_) return sample_of(*first().stretch.segment, first().parts);
+  Record record = first().parts[0];
+  sum(false).assign_to(record);
+  Sample sample = sample_of(*first().stretch.segment, {&record, 1});
+  sample.shape = first().whole_shape();
+  sample.parts = first().parts.size();
   return sample;
 }
 

@@ -16,6 +16,31 @@ struct Piece {
   Shape offset() const { return stretch.segment->shape(parts[0], 2); }
 };
 
+/// Where a shard lies in its tensor.
+struct ShardPlace {
+  ShardPlace(const Segment& segment, const Record& shard);
+
+  int64_t elements;
+  int64_t whole_elements;
+  /// The row-major place of its first element in the whole. It is unset if the shard sticks out.
+  std::optional<int64_t> start;
+};
+
+/// The statistics of several shards of a tensor together.
+struct ShardSum {
+  /// Takes a shard, with its parts merged, and its `update_size` measurement.
+  void add(const Record& shard, int64_t shard_elements, std::span<const double> shard_update);
+  /// Gives one of the shards the statistics of them all.
+  void assign_to(Record& shard) const;
+
+  std::optional<Record> merged{};
+  int64_t elements = 0;
+  /// Of the shards whose update was measured, and how many elements those have.
+  std::vector<double> update_size{};
+  int64_t measured_elements = 0;
+};
+
+/// One tensor at one step, for a query that names the step.
 class Pieces {
  public:
   /// Takes the first selected worker that has the tensor or, if that holds a shard and no worker
@@ -25,6 +50,8 @@ class Pieces {
   const Piece& first() const { return pieces_.front(); }
   /// Keeps just that part, if one is given.
   void pick(std::optional<size_t> part);
+  /// The records together, with their `update_size` measurements if `measured` is set.
+  ShardSum sum(bool measured) const;
   Sample sample() const;
   /// With several parts stacked on a new first axis.
   Shape shape() const;

@@ -9,17 +9,14 @@
 namespace tensortap {
 namespace {
 
-double statistic_of(const Sample& sample, Statistic statistic, const std::string& name) {
-  if (const auto found = sample.reported.find(statistic); found != sample.reported.end())
-    return found->second;
-  const StatisticSet products = set_of(Statistic::prod) | set_of(Statistic::abs_prod);
-  if (!sample.reported.empty() ||
-      ((set_of(statistic) & products) != 0 && (sample.requested & products) == 0)) {
-    throw TensorUnavailableForStep(
-        fmt::format("the {} of '{}' was not saved; list it among the reductions",
-                    to_string(statistic), printable(name)));
-  }
-  return sample.stats.get(statistic);
+[[noreturn]] void unsaved(Quantity quantity, const std::string& name, bool withheld) {
+  throw TensorUnavailableForStep(why_unsaved(quantity, name, withheld ? Record::counts_only : 0));
+}
+
+double require_value(const Sample& sample, Quantity quantity, const std::string& name) {
+  const std::optional<double> value = sample.value(quantity);
+  if (!value) unsaved(quantity, name, sample.counts_only);
+  return *value;
 }
 
 /// The last `most` steps that have the tensor, up to and including `last`.
@@ -47,12 +44,14 @@ std::vector<int64_t> steps_of(const TrialData& data, uint32_t tensor, Mode mode,
   return steps;
 }
 
-/// Calls `visit` with each Sample of the first selected worker that has any.
+/// Calls `visit` with each Sample of the first selected worker that has any. Update ratios are
+/// filled in only if `with_ratios` is set, since they take another table of each file.
 void for_each_sample(TrialData& data, uint32_t tensor, Mode mode, const std::string& worker,
-                     const auto& visit) {
+                     bool with_ratios, const auto& visit) {
   bool found = false;
   for (WorkerLog* log : data.select(worker)) {
     log->require_intact();
+    UpdateMeter meter;
     for (const Stretch& stretch : log->stretches()) {
       // A copy, since putting shards together reads records too.
       const std::span<const Record> shared = log->records(stretch, tensor);
@@ -62,8 +61,17 @@ void for_each_sample(TrialData& data, uint32_t tensor, Mode mode, const std::str
         const bool merges = worker.empty() && parts[0].is(Record::sharded);
         if (!step.in(mode) || (merges && !data.passed_by_all(*log, step))) return;
         found = true;
-        visit(merges ? Pieces(data, tensor, step.counters[mode], mode, worker).sample()
-                     : sample_of(*stretch.segment, parts));
+        std::optional<Pieces> shards;
+        if (merges) shards.emplace(data, tensor, step.mode_step(), step.mode, worker);
+        Sample sample = shards ? shards->sample() : sample_of(*stretch.segment, parts);
+        sample.step = step;
+        if (with_ratios) {
+          sample.update_ratio = meter.ratio(
+              step, sample.stats,
+              shards ? shards->sum(true).update_size
+                     : stretch.segment->measurement(parts, MeasurementKind::update_size));
+        }
+        visit(std::move(sample));
       });
     }
     if (found) return;
@@ -71,6 +79,14 @@ void for_each_sample(TrialData& data, uint32_t tensor, Mode mode, const std::str
 }
 
 }  // namespace
+
+std::optional<double> Sample::value(Quantity quantity) const {
+  if (quantity == Quantity(Derived::update_ratio)) return update_ratio;
+  Record record{.requested = requested, .stats = stats};
+  if (counts_only) record.flags |= Record::counts_only;
+  if (!imported.empty()) record.flags |= Record::reported;
+  return value_of(quantity, record, imported);
+}
 
 const TensorInfo& Tensor::info() const { return data_->tensors.infos[number_]; }
 
@@ -110,17 +126,23 @@ Sample Tensor::sample(int64_t step, Mode mode, const std::string& worker) const 
   return Pieces(*data_, number_, step, mode, worker).sample();
 }
 
-double Tensor::reduction_value(int64_t step, Statistic statistic, Mode mode,
+double Tensor::reduction_value(int64_t step, Quantity quantity, Mode mode,
                                const std::string& worker) const {
   const Sample found = sample(step, mode, worker);
-  if (!found.whole || (statistic != Statistic::prod && statistic != Statistic::abs_prod)) {
-    return statistic_of(found, statistic, info().name);
+  if (quantity == Quantity(Derived::update_ratio)) {
+    const auto [steps, ratios] = series(quantity, mode, worker);
+    const auto place = std::ranges::find(steps, step);
+    if (place != steps.end()) return ratios[place - steps.begin()];
+  }
+  if (!found.whole ||
+      (quantity != Quantity(Statistic::prod) && quantity != Quantity(Statistic::abs_prod))) {
+    return require_value(found, quantity, info().name);
   }
   Stats stats{.prod = 1};
   for (size_t part = 0; part < found.parts; ++part) {
     stats.prod *= compute_stats(value(step, mode, worker, part).view(), {.product = true}).prod;
   }
-  return stats.finite(statistic);
+  return stats.finite(std::get<Statistic>(quantity));
 }
 
 std::map<Statistic, double> Tensor::reduction_values(int64_t step, Mode mode,
@@ -129,8 +151,8 @@ std::map<Statistic, double> Tensor::reduction_values(int64_t step, Mode mode,
   std::map<Statistic, double> values;
   for (int number = 0; number < statistic_count; ++number) {
     const auto statistic = static_cast<Statistic>(number);
-    if ((found.requested & set_of(statistic)) != 0)
-      values[statistic] = statistic_of(found, statistic, info().name);
+    if ((found.requested & set_of(statistic)) == 0) continue;
+    if (const std::optional<double> value = found.value(statistic)) values[statistic] = *value;
   }
   return values;
 }
@@ -147,17 +169,22 @@ std::vector<double> Tensor::timestamps(int64_t step, Mode mode, const std::strin
 
 std::vector<Sample> Tensor::samples(Mode mode, const std::string& worker) const {
   std::vector<Sample> samples;
-  for_each_sample(*data_, number_, mode, worker,
+  for_each_sample(*data_, number_, mode, worker, info().role == Role::weight,
                   [&](Sample sample) { samples.push_back(std::move(sample)); });
   return samples;
 }
 
-Series Tensor::series(Statistic statistic, Mode mode, const std::string& worker) const {
+Series Tensor::series(Quantity quantity, Mode mode, const std::string& worker) const {
+  const bool ratios = quantity == Quantity(Derived::update_ratio);
   Series series;
-  for_each_sample(*data_, number_, mode, worker, [&](const Sample& sample) {
+  for_each_sample(*data_, number_, mode, worker, ratios, [&](const Sample& sample) {
+    if ((ratios || sample.counts_only) && !sample.value(quantity)) return;
     series.steps.push_back(sample.step.counters[mode]);
-    series.values.push_back(statistic_of(sample, statistic, info().name));
+    series.values.push_back(require_value(sample, quantity, info().name));
   });
+  // A weight of a young run has no ratio yet, but other tensors will never have one.
+  if (ratios && series.steps.empty() && info().role != Role::weight)
+    unsaved(quantity, info().name, false);
   return series;
 }
 

@@ -50,6 +50,8 @@ class WorkerLog {
   std::optional<Stretch> find(int64_t step, Mode mode) const;
   /// The records in `stretch` of the tensor with this shared number. Valid until the next call.
   std::span<const Record> records(const Stretch& stretch, uint32_t tensor);
+  /// Frees the measurements that were read last.
+  void forget_measurements() { measurement_cache_.reset(); }
   /// Says how many workers share the memory for such records.
   void share_memory_among(size_t workers) { sharers_ = workers; }
 

@@ -34,11 +34,21 @@ void parse_subject(std::string_view text, Assertion& assertion) {
         parse_enum<Assertion::Aggregate>("aggregate", trimmed(text.substr(0, open)), aggregates);
     text = text.substr(open + 1, text.size() - open - 2);
   }
+  if (const std::optional<Derived> quantity = model_quantity(trimmed(text))) {
+    assertion.statistic = *quantity;
+    return;
+  }
   const size_t colon = text.rfind(':');
   const std::string_view selector = trimmed(text.substr(0, colon));
   if (colon == none || selector.empty())
     throw ConfigError("expected SELECTOR:STAT before the comparison, as in gradients:l2 < 100");
-  assertion.statistic = parse_statistic(trimmed(text.substr(colon + 1)));
+  assertion.statistic = parse_quantity(trimmed(text.substr(colon + 1)));
+  if (!model_roles(assertion.statistic).empty()) {
+    if (selector == "model" || selector == "all") return;
+    throw ConfigError(fmt::format(
+        "{0} is of the whole model; write {0} < 10, or {1}:l2 < 10 for each tensor on its own",
+        to_string(assertion.statistic), selector));
+  }
   assertion.selector = selector;
   if (selector.size() > 1 && selector.starts_with('/') && selector.ends_with('/'))
     assertion.pattern.emplace(std::string(selector.substr(1, selector.size() - 2)));
@@ -46,7 +56,8 @@ void parse_subject(std::string_view text, Assertion& assertion) {
 
 /// A `#` may be part of a name, so it begins a comment only on its own or after the number.
 std::string_view without_comment(std::string_view line) {
-  static const Pattern complete(R"(^$|:[\s\w)]++[<>=!]++[\s\w.+-]++$)");
+  static const Pattern complete(
+      R"(^$|(:|^(\w++\s*+\()?\s*+(gradient|weight)_norm)[\s\w)]*+[<>=!]++[\s\w.+-]++$)");
   for (size_t mark = line.find('#'); mark != none; mark = line.find('#', mark + 1)) {
     if (complete.matches(line.substr(0, mark))) return line.substr(0, mark);
   }

@@ -30,7 +30,7 @@ std::vector<bool> Scope::tensors(const Trial& trial) const {
   return chosen;
 }
 
-std::string Scope::first_gap(const Trial& trial) const {
+std::string Scope::missing_data(const Trial& trial) const {
   for (const Note& note : trial.notes()) {
     if (note.kind != Note::Kind::gap || (!worker.empty() && note.worker != worker)) continue;
     // A gap names only its first step's mode, so any of its other steps may be of this one.

@@ -5,7 +5,7 @@
 #include <cstdlib>
 #include <fstream>
 
-#include <tensortap/error.hpp>
+#include <tensortap/trial.hpp>
 
 namespace tensortap {
 namespace {
