@@ -4,7 +4,6 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
-#include <ctime>
 
 #include <tensortap/trial_errors.hpp>
 #include <tensortap/writer.hpp>
@@ -50,6 +49,21 @@ StepCounters read_counters(const Json& list) {
   for (size_t i = 0; i < all_modes.size(); ++i) counters.by_mode.at(i) = integer(list.at(i));
   check_counters(counters);
   return counters;
+}
+
+Job read_job(const Json& body) {
+  constexpr int64_t most_ranks = int64_t{1} << 20;
+  const Job job{integer(body.value("job", Json(0))), integer(body.value("world_size", Json(0))),
+                integer(body.at("writers")), body.at("time")};
+  check_counters({{job.number, job.world_size, job.writers}});
+  if (std::max(job.world_size, job.writers) > most_ranks) throw Error("the job has too many ranks");
+  return job;
+}
+
+Rewind read_rewind(const Json& body) {
+  return {integer(body.at("global_step")),
+          integer(body.value("train_steps", Json(Rewind::no_limit))),
+          integer(body.value("trained_steps", Json(Rewind::no_limit)))};
 }
 
 TensorInfo read_tensor(const Json& body) {
@@ -145,10 +159,13 @@ void check_name(const std::string& name) {
 
 namespace catalog_line {
 
-std::string header(int writers) {
+std::string header(const Job& job) {
   return line("tensortap", {{"version", format_version}}) +
-         line("start",
-              {{"writers", writers}, {"time", std::time(nullptr)}, {"file_checksums", true}});
+         line("start", {{"job", job.number},
+                        {"world_size", job.world_size},
+                        {"writers", job.writers},
+                        {"time", job.started},
+                        {"file_checksums", true}});
 }
 
 std::string tensor(uint32_t number, const TensorInfo& info) {
@@ -188,7 +205,14 @@ std::string note(const Note& note) {
                {"last_step", note.last_step}});
 }
 
-std::string rewind(int64_t global_step) { return line("rewind", {{"global_step", global_step}}); }
+std::string rewind(const Rewind& rewind, const StepCounters& first) {
+  Json body{{"global_step", rewind.global_steps}, {"counters", first.by_mode}};
+  if (rewind.train_steps != Rewind::no_limit) body["train_steps"] = rewind.train_steps;
+  if (rewind.trained_steps != Rewind::no_limit) body["trained_steps"] = rewind.trained_steps;
+  return line("rewind", std::move(body));
+}
+
+std::string sharded_model() { return line("sharded_model", true); }
 
 std::string follows(size_t journal_bytes) {
   return line("follows", {{"journal_bytes", journal_bytes}});
@@ -251,11 +275,13 @@ void Catalog::read_line(std::string_view line) {
     } else if (kind == "gap" || kind == "not_observed") {
       add_note(notes, kind == "gap" ? Note::Kind::gap : Note::Kind::not_observed, body);
     } else if (kind == "start") {
-      writers = integer(body.at("writers"));
-      started = integer(body.at("time"));
+      job = read_job(body);
       file_checksums = body.value("file_checksums", false);
     } else if (kind == "rewind") {
-      hides_from = integer(body.at("global_step"));
+      rewind = read_rewind(body);
+      if (body.contains("counters")) first_counters = read_counters(body["counters"]);
+    } else if (kind == "sharded_model") {
+      sharded_model = true;
     } else if (kind == "follows") {
       earlier_journal_bytes = integer(body.at("journal_bytes"));
     } else if (kind == "unsealed") {

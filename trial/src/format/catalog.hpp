@@ -1,25 +1,28 @@
 // The lines of JSON in a trial: an attempt's catalog, which describes its tensors, and its facts.
 #pragma once
 
-#include <limits>
 #include <map>
 #include <optional>
 
 #include <tensortap/collection.hpp>
 #include <tensortap/fact.hpp>
 
+#include "format/job.hpp"
+
 namespace tensortap {
 
 /// Each function gives one line.
 namespace catalog_line {
 
-std::string header(int writers);
+std::string header(const Job& job);
 /// A later line for the same number replaces the earlier.
 std::string tensor(uint32_t number, const TensorInfo& info);
 std::string collection(const Collection& collection);
 std::string note(const Note& note);
-/// Hides earlier attempts' steps from this global step on.
-std::string rewind(int64_t global_step);
+/// Says what the attempt hides of earlier ones, and with which counters it begins.
+std::string rewind(const Rewind& rewind, const StepCounters& first);
+/// Says that the model is sharded, so that every rank of the job writes.
+std::string sharded_model();
 /// Says how long the journal was in which the attempt before this one ended.
 std::string follows(size_t journal_bytes);
 /// Says how long a journal is that has a successor and could not be sealed.
@@ -41,10 +44,13 @@ class Catalog {
   /// How many bytes have been taken in.
   size_t size() const { return consumed_; }
 
+  /// Whether the worker was one of a job's ranks. Formats 1 and 2 do not say, so it may have been.
+  bool in_job() const { return job.world_size > 0 || (version > 0 && version < 3); }
+
+  /// 0 until the first line has been read.
   int version = 0;
-  /// How many ranked workers were expected, and the Unix time at which the attempt began.
-  int64_t writers = 1;
-  int64_t started = 0;
+  Job job;
+  bool sharded_model = false;
   /// Whether each HDF5 file ends in a checksum of the whole.
   bool file_checksums = false;
   std::vector<TensorInfo> tensors;
@@ -52,7 +58,9 @@ class Catalog {
   std::vector<uint32_t> changed_tensors;
   std::vector<Collection> collections;
   std::vector<Note> notes;
-  int64_t hides_from = std::numeric_limits<int64_t>::max();
+  Rewind rewind;
+  /// The counters with which the attempt began, from format 3 on.
+  std::optional<StepCounters> first_counters;
   /// What `follows` said, and what `unsealed` said of each number.
   size_t earlier_journal_bytes = 0;
   std::map<size_t, size_t> unsealed_bytes;

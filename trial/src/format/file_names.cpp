@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <charconv>
 
-namespace tensortap::layout {
+#include "store/folder.hpp"
+
+namespace tensortap::file_names {
 
 Path Numbered::at(const Path& folder, size_t number) const {
   return folder / fmt::format("{}{:06}{}", prefix, number, suffix);
@@ -14,8 +16,7 @@ Path Numbered::at(const Path& folder, size_t number) const {
 std::vector<size_t> Numbered::list(const Path& folder) const {
   std::vector<size_t> numbers;
   std::error_code not_a_folder;
-  for (const auto& entry : std::filesystem::directory_iterator(folder, not_a_folder)) {
-    const std::string name = entry.path().filename();
+  for (const std::string& name : list_folder(folder, not_a_folder)) {
     if (!name.starts_with(prefix)) continue;
     uint32_t number = 0;
     std::from_chars(name.data() + prefix.size(), name.data() + name.size(), number);
@@ -23,6 +24,14 @@ std::vector<size_t> Numbered::list(const Path& folder) const {
   }
   std::ranges::sort(numbers);
   return numbers;
+}
+
+std::string worker(int64_t rank) { return fmt::format("worker_{}", rank); }
+
+std::optional<int64_t> rank_of(std::string_view name) {
+  uint32_t rank = 0;
+  std::from_chars(name.data() + name.find('_') + 1, name.data() + name.size(), rank);
+  return worker(rank) == name ? std::optional<int64_t>(rank) : std::nullopt;
 }
 
 std::string dataset(int64_t global_step, std::string_view tensor, uint32_t part) {
@@ -37,4 +46,4 @@ std::string dataset(int64_t global_step, std::string_view tensor, uint32_t part)
   return part == 0 ? path : fmt::format("{}#{}", path, part);
 }
 
-}  // namespace tensortap::layout
+}  // namespace tensortap::file_names

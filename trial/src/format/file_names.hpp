@@ -2,10 +2,11 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
-namespace tensortap::layout {
+namespace tensortap::file_names {
 
 using Path = std::filesystem::path;
 
@@ -24,6 +25,10 @@ inline constexpr Numbered journal{"journal_", ".log"};
 inline constexpr Numbered stats{"stats_", ".h5"};
 inline constexpr Numbered values{"values_", ".h5"};
 
+/// The name of a rank's folder, and the reverse. A side writer has no rank.
+std::string worker(int64_t rank);
+std::optional<int64_t> rank_of(std::string_view name);
+
 /// The file whose lock a live writer holds.
 inline Path lock(const Path& worker) { return worker / "lock"; }
 
@@ -35,4 +40,4 @@ inline Path unfinished(Path path) { return path += ".tmp"; }
 /// Where a tensor's elements are in a values file.
 std::string dataset(int64_t global_step, std::string_view tensor, uint32_t part);
 
-}  // namespace tensortap::layout
+}  // namespace tensortap::file_names

@@ -57,8 +57,8 @@ bool never_written(const File& file, size_t end) {
 
 }  // namespace
 
-void JournalWriter::create(const std::filesystem::path& path, const std::string& catalog) {
-  const std::filesystem::path unfinished = layout::unfinished(path);
+size_t JournalWriter::create(const std::filesystem::path& path, const std::string& catalog) {
+  const std::filesystem::path unfinished = file_names::unfinished(path);
   File(unfinished, O_WRONLY | O_CREAT).truncate(0);
   Tables tables;
   JournalWriter journal(unfinished, tables);
@@ -66,6 +66,7 @@ void JournalWriter::create(const std::filesystem::path& path, const std::string&
   journal.append();
   journal.sync();
   rename_and_sync(unfinished, path);
+  return journal.bytes();
 }
 
 JournalWriter::JournalWriter(const std::filesystem::path& path, Tables& tables)

@@ -12,8 +12,9 @@ namespace tensortap {
 /// Keeps a journal up to date with some tables, which must outlive it.
 class JournalWriter {
  public:
-  /// Creates a journal that holds just `catalog`. It appears whole or not at all.
-  static void create(const std::filesystem::path& path, const std::string& catalog);
+  /// Creates a journal that holds just `catalog`, and returns its size. It appears whole or not at
+  /// all.
+  static size_t create(const std::filesystem::path& path, const std::string& catalog);
   /// Opens a journal that holds the catalog of `tables` and none of their rows.
   JournalWriter(const std::filesystem::path& path, Tables& tables);
 
@@ -32,6 +33,11 @@ class JournalWriter {
   void roll_back();
 
   size_t bytes() const { return end_; }
+  /// About how much the next frame will add.
+  size_t unwritten_bytes() const {
+    return (tables_.records.size() - written_.records) * sizeof(Record) +
+           (tables_.steps.size() - written_.steps) * sizeof(Step);
+  }
   /// Makes the frames, and nothing after them, survive a power cut.
   void sync() const;
 

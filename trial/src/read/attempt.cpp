@@ -14,13 +14,23 @@ uint32_t TensorTable::add(const TensorInfo& info) {
   return entry->second;
 }
 
+std::optional<StepCounters> final_counters(const Catalog& attempt,
+                                           const std::optional<Step>& last_step) {
+  if (attempt.closed) return attempt.closed;
+  return last_step ? last_step->counters.after(last_step->mode) : attempt.first_counters;
+}
+
+double last_active(const Catalog& attempt, const std::optional<Step>& last_step) {
+  return std::max(attempt.job.started, last_step ? last_step->start_time + last_step->seconds : 0);
+}
+
 void Attempt::refresh(TensorTable& tensors, hdf5::OpenFiles& files, bool last) {
   if (settled_) return;
   refuse_link(folder);
   // The folder gains a values file a second, so it is listed only once.
   if (segments.empty()) {
     segments.try_emplace(0, folder, 0, files, *cache_);
-    for (const layout::Numbered& kind : {layout::journal, layout::stats}) {
+    for (const file_names::Numbered& kind : {file_names::journal, file_names::stats}) {
       for (const size_t number : kind.list(folder))
         segments.try_emplace(number, folder, number, files, *cache_);
     }
@@ -41,8 +51,8 @@ void Attempt::refresh_segments(hdf5::OpenFiles& files) {
     const size_t next = entry->first + 1;
     const auto add_next = [&] { segments.try_emplace(next, folder, next, files, *cache_); };
     // Looking before reading means that every journal but the last is complete when it is read.
-    if (!segments.contains(next) &&
-        (is_there(layout::journal.at(folder, next)) || is_there(layout::stats.at(folder, next)))) {
+    if (!segments.contains(next) && (is_there(file_names::journal.at(folder, next)) ||
+                                     is_there(file_names::stats.at(folder, next)))) {
       add_next();
     }
     const bool last = std::next(entry) == segments.end();
@@ -70,9 +80,11 @@ void Attempt::check_end(const Attempt& next) {
   damage_ = last.damage();
 }
 
-bool Attempt::has_steps() const {
-  return std::ranges::any_of(segments,
-                             [](const auto& entry) { return !entry.second.steps().empty(); });
+std::optional<Step> Attempt::last_step() const {
+  for (const auto& entry : segments | std::views::reverse) {
+    if (!entry.second.steps().empty()) return entry.second.steps().back();
+  }
+  return std::nullopt;
 }
 
 Array Attempt::elements(const Segment& segment, const Record& record,
@@ -85,10 +97,10 @@ Array Attempt::elements(const Segment& segment, const Record& record,
     array.bytes.assign(bits.begin(), bits.end());
     return array;
   }
-  const std::filesystem::path path = layout::values.at(folder, record.value_file);
+  const std::filesystem::path path = file_names::values.at(folder, record.value_file);
   reading(path, [&] {
-    const std::string name = layout::dataset(segment.steps()[record.step].global_step(),
-                                             catalog.tensors[record.tensor].name, record.part);
+    const std::string name = file_names::dataset(segment.steps()[record.step].global_step(),
+                                                 catalog.tensors[record.tensor].name, record.part);
     const hdf5::Dataset dataset(files.open(path), name, width);
     if (dataset.shape() != (array.shape.empty() ? Shape{1} : array.shape))
       throw Error("a dataset has the wrong shape");

@@ -15,6 +15,13 @@ struct TensorTable {
   uint32_t add(const TensorInfo& info);
 };
 
+/// The counters at the end of an attempt, if it shows them.
+std::optional<StepCounters> final_counters(const Catalog& attempt,
+                                           const std::optional<Step>& last_step);
+
+/// The last Unix time at which an attempt is known to have been running.
+double last_active(const Catalog& attempt, const std::optional<Step>& last_step);
+
 /// One run of a worker, from its start or resumption to its end, as a reader sees it.
 class Attempt {
  public:
@@ -27,7 +34,7 @@ class Attempt {
   void check_end(const Attempt& next);
   /// The first damage, or "".
   const std::string& damage() const { return damage_; }
-  bool has_steps() const;
+  std::optional<Step> last_step() const;
 
   /// The elements of one of `segment`'s records, which must be whole. Throws DamagedTrial.
   Array elements(const Segment& segment, const Record& record, hdf5::OpenFiles& files) const;

@@ -29,8 +29,8 @@ void reading(const std::filesystem::path& path, const std::function<void()>& rea
 
 Segment::Segment(const std::filesystem::path& attempt, size_t number, hdf5::OpenFiles& files,
                  MeasurementCache& cache)
-    : journal_path_(layout::journal.at(attempt, number)),
-      stats_path_(layout::stats.at(attempt, number)),
+    : journal_path_(file_names::journal.at(attempt, number)),
+      stats_path_(file_names::stats.at(attempt, number)),
       files_(&files),
       cache_(&cache) {}
 
@@ -269,6 +269,17 @@ std::vector<Record> Segment::records_from(size_t row) const {
   all.reserve(count);
   for (const std::span<const Record> run : runs) all.insert(all.end(), run.begin(), run.end());
   return all;
+}
+
+Tables Segment::take_tables() && {
+  size_t count = 0;
+  for (const auto& entry : by_tensor_) count += entry.second.size();
+  tables_.records.reserve(count);
+  for (auto& entry : by_tensor_) {
+    const std::vector<Record> records = std::move(entry.second);
+    tables_.records.insert(tables_.records.end(), records.begin(), records.end());
+  }
+  return std::move(tables_);
 }
 
 void Segment::forget() {

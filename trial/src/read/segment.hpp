@@ -63,6 +63,8 @@ class Segment {
   void read_encoded(hdf5::EncodedRows& out) const;
   /// Checks a stats file's records, which begin at its row `first`. Any thread may call it.
   void check_sealed(std::span<const Record> records, int64_t first) const;
+  /// Hands over all that was read from a journal, with the records by tensor, step and part.
+  Tables take_tables() &&;
   /// How many records `forget` would free.
   size_t remembered() const { return remembered_; }
   void forget();

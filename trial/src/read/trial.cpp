@@ -43,6 +43,12 @@ std::vector<std::string> Trial::workers() const {
   return names;
 }
 
+std::vector<std::string> Trial::missing_workers() const { return data_->missing_workers(); }
+
+bool Trial::has_departed(const std::string& worker) const {
+  return data_->select(worker).front()->departed();
+}
+
 std::vector<Note> Trial::notes() const {
   std::vector<Note> notes;
   for (const WorkerLog* worker : data_->select_intact()) {

@@ -6,45 +6,51 @@
 #include <ctime>
 
 #include "format/file_names.hpp"
+#include "store/folder.hpp"
 
 namespace tensortap {
 namespace {
 
-std::filesystem::path existing(std::filesystem::path directory) {
+std::filesystem::path existing(const std::filesystem::path& given) {
+  std::filesystem::path directory =
+      given.empty() || is_there(given) ? given : local_directory(given);
   std::error_code error;
-  const std::filesystem::directory_iterator entries(directory, error);
+  list_folder(directory, error);
   if (error) throw Error(fmt::format("{} is not a trial: {}", directory.string(), error.message()));
   return directory;
 }
 
 /// Other folders, such as those of checkpoints, may be large, so each is listed only once.
-bool is_worker_folder(const std::filesystem::directory_entry& entry, bool seen_before) {
-  if (is_ranked(entry.path().filename().string())) {
-    refuse_link(entry.path());
-    if (entry.is_directory()) File(entry.path(), O_RDONLY);  // One that cannot be read is an error.
-  } else if (entry.is_symlink()) {
-    return false;
-  }
-  return seen_before ? is_there(layout::attempt.at(entry.path(), 0))
-                     : !layout::attempt.list(entry.path()).empty();
+bool is_worker_folder(const std::filesystem::path& path, bool seen_before) {
+  const bool ranked = is_ranked(path.filename().native());
+  if (ranked) refuse_link(path);
+  if (!is_plain_folder(path)) return false;
+  if (ranked) File(path, O_RDONLY);  // A rank's folder that cannot be read is an error.
+  return seen_before ? is_there(file_names::attempt.at(path, 0))
+                     : !file_names::attempt.list(path).empty();
+}
+
+/// Whether the worker began so recently that the other ranks of its job may yet turn up.
+bool is_starting(const WorkerLog& worker) {
+  constexpr double seconds_to_wait_for_a_rank = 30;
+  return worker.ranked() && worker.state() == TrialState::running && !worker.attempts().empty() &&
+         static_cast<double>(std::time(nullptr)) - seconds_to_wait_for_a_rank <
+             worker.attempts().rbegin()->second.catalog.job.started;
 }
 
 }  // namespace
 
-TrialData::TrialData(std::filesystem::path directory, StepRange range)
-    : path(existing(std::move(directory))),
-      files(path),
-      absolute_path_(absolute(path)),
-      range_(range) {
+TrialData::TrialData(const std::filesystem::path& directory, StepRange range)
+    : path(existing(directory)), files(path), absolute_path_(absolute(path)), range_(range) {
   refresh();
   if (!workers_.empty()) return;
-  if (is_directory(path / "collections") && is_directory(path / "events")) {
+  if (is_there(path / "collections") && is_there(path / "events")) {
     throw Error(
         fmt::format("{0} is a trial of smdebug's; convert it with: python -m tensortap "
                     "import-smdebug {0} NEW_DIRECTORY",
                     path.string()));
   }
-  const bool worker_folder = !layout::attempt.list(path).empty();
+  const bool worker_folder = !file_names::attempt.list(path).empty();
   throw Error(fmt::format("{} is not a trial: {}", path.string(),
                           worker_folder ? "it is one worker's folder; pass the directory above it"
                                         : "it has no worker folder, such as worker_0"));
@@ -53,18 +59,26 @@ TrialData::TrialData(std::filesystem::path directory, StepRange range)
 void TrialData::refresh() {
   files.require_same_folder();
   find_workers();
-  for (const auto& worker : workers_) worker->refresh();
+  jobs_ = {};
+  for (const auto& worker : workers_) {
+    worker->refresh();
+    if (!worker->rank()) continue;
+    for (const auto& entry : worker->attempts()) jobs_.add(entry.second.catalog);
+  }
+  for (const auto& worker : workers_) worker->line_up(jobs_);
   find_frontier();
 }
 
 void TrialData::find_workers() {
   const size_t known = workers_.size();
-  for (const auto& entry : std::filesystem::directory_iterator(absolute_path_)) {
-    const auto [place, added] = entries_.try_emplace(entry.path().filename(), false);
-    if (place->second || !is_worker_folder(entry, !added)) continue;
+  std::error_code error;
+  for (const std::string& name : list_folder(absolute_path_, error)) {
+    const auto [place, added] = entries_.try_emplace(name, false);
+    if (place->second || !is_worker_folder(absolute_path_ / name, !added)) continue;
     place->second = true;
-    workers_.push_back(std::make_unique<WorkerLog>(entry.path(), tensors, files, range_));
+    workers_.push_back(std::make_unique<WorkerLog>(absolute_path_ / name, tensors, files, range_));
   }
+  if (error) throw Error(fmt::format("cannot list {}: {}", path.string(), error.message()));
   if (workers_.size() == known) return;
   for (const auto& worker : workers_) worker->share_memory_among(workers_.size());
   std::ranges::sort(workers_, {}, [](const auto& worker) {
@@ -73,18 +87,40 @@ void TrialData::find_workers() {
   });
 }
 
+std::vector<int64_t> TrialData::absent_ranks() const {
+  std::vector<bool> present(jobs_.writers());
+  for (const auto& worker : workers_) {
+    const int64_t rank = worker->rank().value_or(jobs_.writers());
+    if (rank < jobs_.writers())
+      present[rank] = !worker->attempts().empty() && !worker->left_behind();
+  }
+  std::vector<int64_t> absent;
+  for (int64_t rank = 0; rank < jobs_.writers(); ++rank) {
+    if (!present[rank]) absent.push_back(rank);
+  }
+  return absent;
+}
+
+std::vector<std::string> TrialData::missing_workers() const {
+  std::vector<std::string> names;
+  if (std::ranges::none_of(workers_, [](const auto& worker) { return is_starting(*worker); }))
+    std::ranges::transform(absent_ranks(), std::back_inserter(names), file_names::worker);
+  return names;
+}
+
 void TrialData::find_frontier() {
-  // A worker that has not turned up by then may have died, or may have no hook.
-  constexpr int64_t seconds_to_wait_for_a_worker = 30;
-  const auto present = std::ranges::count_if(workers_, &WorkerLog::ranked);
+  const bool expects_more = !absent_ranks().empty();
   frontier_ = std::numeric_limits<int64_t>::max();
   for (const auto& worker : workers_) {
-    if (!worker->ranked() || worker->state() != TrialState::running || worker->attempts().empty())
+    if (!worker->ranked() || worker->state() != TrialState::running || worker->attempts().empty() ||
+        worker->departed()) {
       continue;
+    }
     const Catalog& catalog = worker->attempts().rbegin()->second.catalog;
-    const bool expects_more = present < catalog.writers &&
-                              std::time(nullptr) - seconds_to_wait_for_a_worker < catalog.started;
-    frontier_ = std::min(frontier_, expects_more ? 0 : worker->counters()[Mode::global]);
+    const StepCounters passed = expects_more && is_starting(*worker)
+                                    ? catalog.first_counters.value_or(StepCounters())
+                                    : worker->counters();
+    frontier_ = std::min(frontier_, passed[Mode::global]);
   }
 }
 

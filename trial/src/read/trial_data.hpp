@@ -15,10 +15,11 @@ struct Place {
 /// What a Trial and its Tensors share: the logs of all workers.
 class TrialData {
  public:
-  TrialData(std::filesystem::path directory, StepRange range);
+  TrialData(const std::filesystem::path& directory, StepRange range);
 
   void refresh();
   TrialState state(const std::string& worker) const;
+  std::vector<std::string> missing_workers() const;
 
   /// Whether every ranked worker that is still running has passed this step of `worker`'s.
   bool passed_by_all(const WorkerLog& worker, const Step& step) const {
@@ -43,9 +44,12 @@ class TrialData {
  private:
   void find_workers();
   void find_frontier();
+  /// The ranks that should write in the latest job, and have not begun to.
+  std::vector<int64_t> absent_ranks() const;
 
   std::filesystem::path absolute_path_;
   StepRange range_;
+  Jobs jobs_;
   /// The first global step that some worker has yet to pass.
   int64_t frontier_ = 0;
   std::vector<std::unique_ptr<WorkerLog>> workers_;

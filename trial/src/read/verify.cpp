@@ -32,7 +32,7 @@ class Verifier {
   void check(const Attempt& attempt) {
     for (const auto& [number, segment] : attempt.segments) check(attempt, segment);
     if (!attempt.catalog.file_checksums) return;
-    for (const layout::Numbered& kind : {layout::stats, layout::values}) {
+    for (const file_names::Numbered& kind : {file_names::stats, file_names::values}) {
       for (const size_t number : kind.list(attempt.folder)) {
         const fs::path path = kind.at(attempt.folder, number);
         check(path, [&] { reading(path, [&] { check_file_checksum(path); }); });
@@ -50,7 +50,7 @@ class Verifier {
     std::erase_if(records, [](const Record& each) { return each.whole == 0 || each.is_inline(); });
     std::ranges::sort(records, {}, &Record::value_file);
     for (const Record& record : records) {
-      check(layout::values.at(attempt.folder, record.value_file),
+      check(file_names::values.at(attempt.folder, record.value_file),
             [&] { attempt.elements(segment, record, files_); });
     }
   }
@@ -76,7 +76,9 @@ Verification verify_trial(const fs::path& directory) {
   TrialData data(directory, {});
   Verifier verifier(data.files);
   for (const WorkerLog* worker : data.select()) verifier.check(*worker);
-  return verifier.result();
+  Verification result = verifier.result();
+  result.missing_workers = data.missing_workers();
+  return result;
 }
 
 }  // namespace tensortap

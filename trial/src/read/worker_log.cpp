@@ -1,7 +1,5 @@
 #include "read/worker_log.hpp"
 
-#include <fcntl.h>
-
 #include <ranges>
 
 #include "format/file_names.hpp"
@@ -13,34 +11,20 @@ namespace {
 /// About 80 MB, for all of a trial's workers together.
 constexpr size_t most_records_remembered = size_t{1} << 19;
 
-/// The counters after the attempt's last step, if it shows any.
-std::optional<StepCounters> end_of(const Attempt& attempt) {
-  if (attempt.catalog.closed) return attempt.catalog.closed;
-  for (const auto& [number, segment] : attempt.segments | std::views::reverse) {
-    if (segment.steps().empty()) continue;
-    return segment.steps().back().counters.after(segment.steps().back().mode);
-  }
-  return std::nullopt;
-}
-
 }  // namespace
 
 WorkerLog::WorkerLog(std::filesystem::path folder, TensorTable& tensors, hdf5::OpenFiles& files,
                      StepRange range)
     : folder_(std::move(folder)),
       name_(folder_.filename()),
+      rank_(file_names::rank_of(name_)),
       tensors_(&tensors),
       files_(&files),
       range_(range) {}
 
-bool WorkerLog::has_live_writer() const {
-  const std::filesystem::path lock = layout::lock(folder_);
-  return is_regular_file(symlink_status(lock)) && File(lock, O_RDONLY).locked_by_another();
-}
-
 void WorkerLog::refresh() {
   // The lock comes first: a writer that is gone by then has nothing more to write.
-  const bool live = has_live_writer();
+  const bool live = is_locked(file_names::lock(folder_));
   stretches_.clear();
   find_attempts();
   damage_.clear();
@@ -50,52 +34,65 @@ void WorkerLog::refresh() {
     if (attempts_.contains(number + 1)) attempt.check_end(attempts_.at(number + 1));
     if (damage_.empty()) damage_ = attempt.damage();
   }
-  line_up();
   if (!attempts_.empty() && attempts_.rbegin()->second.catalog.closed) {
     state_ = TrialState::finished;
   } else {
     // And again, in case a writer has resumed meanwhile.
-    state_ = live || has_live_writer() ? TrialState::running : TrialState::interrupted;
+    state_ = live || is_locked(file_names::lock(folder_)) ? TrialState::running
+                                                          : TrialState::interrupted;
   }
 }
 
 void WorkerLog::find_attempts() {
   // A writer takes back an attempt in which nothing happened, and the next one has its number.
-  std::erase_if(attempts_, [](const auto& entry) { return !entry.second.has_steps(); });
+  std::erase_if(attempts_, [](const auto& entry) { return !entry.second.last_step(); });
   size_t expected = 0;
-  for (const size_t found : layout::attempt.list(folder_)) {
+  for (const size_t found : file_names::attempt.list(folder_)) {
     for (const size_t number : {expected, found})
-      attempts_.try_emplace(number, layout::attempt.at(folder_, number), measurement_cache_);
+      attempts_.try_emplace(number, file_names::attempt.at(folder_, number), measurement_cache_);
     expected = found + 1;
   }
 }
 
-void WorkerLog::line_up() {
+void WorkerLog::line_up(const Jobs& jobs) {
   notes_.clear();
+  left_behind_ = false;
   std::optional<StepCounters> last;
-  int64_t end = range_.end;
+  Rewind rewind{range_.end};
+  int64_t next_job = Rewind::no_limit;
   for (auto& [number, attempt] : attempts_ | std::views::reverse) {
-    if (!last) last = end_of(attempt);
-    line_up(attempt, ends_[number] = end);
+    if (!last) last = final_counters(attempt.catalog, attempt.last_step());
+    const bool is_last = number == attempts_.rbegin()->first;
+    const bool live = is_last && state_ == TrialState::running;
+    if (const auto missed =
+            rank_ ? jobs.started_after(attempt, *rank_, live, next_job) : std::nullopt) {
+      rewind.add(*missed);
+      left_behind_ |= is_last;
+    }
+    line_up(attempt, rewinds_[number] = rewind);
     // An attempt says what it hides before its first step. Unless that can be read, any earlier
     // step may be one that it replaced.
-    const bool may_hide_all = !attempt.damage().empty() && !attempt.has_steps();
-    end = may_hide_all ? 0 : std::min(end, attempt.catalog.hides_from);
+    const bool may_hide_all = !attempt.damage().empty() && !attempt.last_step();
+    rewind.add(may_hide_all ? Rewind{0} : attempt.catalog.rewind);
+    next_job = attempt.catalog.job.number;
   }
   std::ranges::reverse(stretches_);
   std::ranges::reverse(notes_);
   counters_ = last.value_or(StepCounters());
+  departed_ = left_behind_ && rank_ >= jobs.writers();
+  if (departed_ && state_ == TrialState::interrupted) state_ = TrialState::finished;
 }
 
-void WorkerLog::line_up(Attempt& attempt, int64_t end) {
+void WorkerLog::line_up(Attempt& attempt, const Rewind& rewind) {
   for (auto& [number, segment] : attempt.segments | std::views::reverse) {
     const auto steps = std::span(segment.steps()).first(segment.whole_steps());
-    const auto row = [&](int64_t step) -> size_t {
-      if (steps.empty() || step <= steps.front().global_step()) return 0;
-      if (step > steps.back().global_step()) return steps.size();
-      return std::ranges::lower_bound(steps, step, {}, &Step::global_step) - steps.begin();
+    const auto rows_kept_by = [&](const Rewind& limit) -> size_t {
+      if (steps.empty() || limit.hides(steps.front())) return 0;
+      if (!limit.hides(steps.back())) return steps.size();
+      const auto kept = [&](const Step& step) { return !limit.hides(step); };
+      return std::ranges::partition_point(steps, kept) - steps.begin();
     };
-    const Stretch stretch{&attempt, &segment, row(range_.begin), row(end)};
+    const Stretch stretch{&attempt, &segment, rows_kept_by({range_.begin}), rows_kept_by(rewind)};
     if (stretch.begin >= stretch.end) continue;
     if (stretches_.empty() ||
         stretch.steps().back().global_step() < stretches_.back().steps().front().global_step()) {
@@ -106,7 +103,10 @@ void WorkerLog::line_up(Attempt& attempt, int64_t end) {
     }
   }
   for (const Note& note : attempt.catalog.notes | std::views::reverse) {
-    if (note.counters[Mode::global] < end) notes_.emplace_back(note).worker = name();
+    if (rewind.hides(note.counters, note.mode)) continue;
+    Note& visible = notes_.emplace_back(note);
+    visible.worker = name();
+    visible.last_step = std::min(note.last_step, rewind.global_steps - 1);
   }
 }
 
@@ -115,9 +115,9 @@ std::vector<Fact> WorkerLog::facts() const {
   for (const auto& [number, attempt] : attempts_) {
     for (const auto& entry : attempt.segments) {
       for (Fact& fact : entry.second.facts()) {
-        if (fact.counters[Mode::global] >= ends_.at(number)) continue;
+        if (rewinds_.at(number).hides(fact.counters, fact.mode)) continue;
         fact.worker = name_;
-        fact.from_earlier_attempt = number != attempts_.rbegin()->first;
+        fact.from_earlier_attempt = left_behind_ || number != attempts_.rbegin()->first;
         facts.push_back(std::move(fact));
       }
     }

@@ -3,7 +3,7 @@
 #include <tensortap/hook_config.hpp>
 #include <tensortap/trial.hpp>
 
-#include "read/attempt.hpp"
+#include "read/jobs.hpp"
 
 namespace tensortap {
 
@@ -27,13 +27,22 @@ class WorkerLog {
             StepRange range = {});
 
   /// Reads what is new, and invalidates every Stretch. Damage is noted, not thrown.
+  /// `line_up` must follow.
   void refresh();
+  /// Works out which steps are visible, given the `jobs` of all workers.
+  void line_up(const Jobs& jobs);
 
   const std::filesystem::path& folder() const { return folder_; }
   const std::string& name() const { return name_; }
   /// False for a side writer.
   bool ranked() const { return is_ranked(name()); }
+  /// Unset for a side writer.
+  std::optional<int64_t> rank() const { return rank_; }
   TrialState state() const { return state_; }
+  /// Whether a job has started since its last attempt ended.
+  bool left_behind() const { return left_behind_; }
+  /// Whether it was left behind by a job in which it was not meant to write.
+  bool departed() const { return departed_; }
   /// By number. Of a run of missing ones, only the first is here.
   const std::map<size_t, Attempt>& attempts() const { return attempts_; }
   /// In order, and none of them empty.
@@ -56,25 +65,26 @@ class WorkerLog {
   void share_memory_among(size_t workers) { sharers_ = workers; }
 
  private:
-  bool has_live_writer() const;
   void find_attempts();
-  void line_up();
-  /// Adds, last first, the attempt's stretches and notes before the global step `end`.
-  void line_up(Attempt& attempt, int64_t end);
+  /// Adds, last first, the attempt's stretches and notes that `rewind` does not hide.
+  void line_up(Attempt& attempt, const Rewind& rewind);
 
   std::filesystem::path folder_;
   std::string name_;
+  std::optional<int64_t> rank_;
   TensorTable* tensors_;
   hdf5::OpenFiles* files_;
   StepRange range_;
   MeasurementCache measurement_cache_;
   std::map<size_t, Attempt> attempts_;
-  /// For each attempt, the global step from which later attempts or the range hide it.
-  std::map<size_t, int64_t> ends_;
+  /// For each attempt, what later attempts, later jobs and the range hide of it.
+  std::map<size_t, Rewind> rewinds_;
   std::vector<Stretch> stretches_;
   std::vector<Note> notes_;
   StepCounters counters_;
   TrialState state_ = TrialState::interrupted;
+  bool left_behind_ = false;
+  bool departed_ = false;
   std::string damage_;
   size_t remembered_ = 0;
   size_t sharers_ = 1;

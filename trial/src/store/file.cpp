@@ -12,6 +12,8 @@
 
 #include <tensortap/trial_errors.hpp>
 
+#include "store/folder.hpp"
+
 namespace tensortap {
 namespace {
 
@@ -122,6 +124,13 @@ bool File::try_lock() {
   return fcntl(descriptor_, F_OFD_SETLK, &lock) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
+void File::lock_shared() {
+  hide_from_children();
+  struct flock lock = whole_file();
+  lock.l_type = F_RDLCK;
+  fcntl(descriptor_, F_OFD_SETLK, &lock);
+}
+
 bool File::locked_by_another() const {
   struct flock lock = whole_file();
   return fcntl(descriptor_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
@@ -130,6 +139,21 @@ bool File::locked_by_another() const {
 bool is_there(const std::filesystem::path& path) {
   std::error_code absent;
   return exists(symlink_status(path, absent));
+}
+
+bool is_plain_file(const std::filesystem::path& path) {
+  std::error_code absent;
+  return is_regular_file(symlink_status(path, absent));
+}
+
+bool is_locked(const std::filesystem::path& path) {
+  try {
+    return (is_plain_file(path) || is_plain_folder(path)) &&
+           File(path, O_RDONLY).locked_by_another();
+  } catch (const Error&) {
+    if (is_there(path)) throw;
+    return false;  // Its holder has just removed it.
+  }
 }
 
 void refuse_link(const std::filesystem::path& path) {

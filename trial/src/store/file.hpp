@@ -29,6 +29,8 @@ class File {
   /// Takes the file's lock until it closes, or returns false if another open file has it.
   /// On a file system without locks, nobody ever has it.
   bool try_lock();
+  /// Takes a lock that others may share, until the file closes.
+  void lock_shared();
   bool locked_by_another() const;
 
  private:
@@ -41,6 +43,12 @@ class File {
 
 /// Whether there is anything at `path`. A link is not followed.
 bool is_there(const std::filesystem::path& path);
+
+/// Whether `path` is a regular file, and no link to one.
+bool is_plain_file(const std::filesystem::path& path);
+
+/// Whether `path` is a file or folder that somebody holds a lock on. A link is not followed.
+bool is_locked(const std::filesystem::path& path);
 
 /// Throws Error if `path` is a symbolic link, which could lead out of a trial.
 void refuse_link(const std::filesystem::path& path);

@@ -14,7 +14,7 @@ std::vector<hsize_t> sizes(const Shape& shape) { return {shape.begin(), shape.en
 }  // namespace
 
 Output::Output(std::filesystem::path path)
-    : path_(std::move(path)), sink_(layout::unfinished(path_)) {
+    : path_(std::move(path)), sink_(file_names::unfinished(path_)) {
   const Session session;
   const Id access(H5Pcreate(H5P_FILE_ACCESS));
   sink_.attach(access);
@@ -30,13 +30,14 @@ Output::Output(std::filesystem::path path)
   const unsigned level = 1;
   check(H5Pset_filter(chunked_, zstd_filter, H5Z_FLAG_OPTIONAL, 1, &level));
 
-  file_ = Id(H5Fcreate(layout::unfinished(path_).c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
+  file_ = Id(H5Fcreate(file_names::unfinished(path_).c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, access));
 }
 
 Output::~Output() {
   // Once another run has taken the directory, the name may be that of its file.
   std::error_code ignored;
-  if (sink_.file().is_at(layout::unfinished(path_))) remove(layout::unfinished(path_), ignored);
+  if (sink_.file().is_at(file_names::unfinished(path_)))
+    remove(file_names::unfinished(path_), ignored);
 }
 
 void Output::begin(const std::string& name, hid_t type, const ChunkGrid& grid) {
@@ -91,7 +92,7 @@ void Output::publish() {
   sink_.check();
   append_file_checksum(sink_.file());
   sink_.file().sync();
-  rename_and_sync(layout::unfinished(path_), path_);
+  rename_and_sync(file_names::unfinished(path_), path_);
 }
 
 }  // namespace tensortap::hdf5

@@ -2,12 +2,11 @@
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <ftw.h>
 #include <unistd.h>
 
-#include <cstdio>
-
 #include "format/file_names.hpp"
+#include "store/folder.hpp"
+#include "write/resume_point.hpp"
 
 namespace tensortap {
 
@@ -17,80 +16,102 @@ namespace {
 
 constexpr size_t spare_bytes = size_t{64} << 10;
 
-/// PyTorch's own builds export a copy of std::filesystem::remove_all that crashes.
-void remove_tree(const fs::path& folder) {
-  nftw(
-      folder.c_str(), [](const char* path, auto...) { return std::remove(path); }, 4,
-      FTW_DEPTH | FTW_PHYS);
+[[noreturn]] void refuse_running(const fs::path& directory, const std::string& worker) {
+  throw Error(fmt::format("{} is being written by a running {}; choose another directory",
+                          directory.string(), worker));
+}
+
+[[noreturn]] void refuse_used(const fs::path& directory) {
+  throw Error(fmt::format("{} already holds a trial; choose another directory or pass resume=True",
+                          directory.string()));
+}
+
+[[noreturn]] void refuse_unwritable(const fs::path& directory, const fs::filesystem_error& error) {
+  throw Error(fmt::format("cannot write to {}: {}", directory.string(), error.code().message()));
 }
 
 /// The kernel may still hold the end of a killed attempt's journal. A power cut must not take that
 /// and leave the steps that follow it.
 void sync_journals(const fs::path& attempt) {
   refuse_link(attempt);
-  for (const size_t number : layout::journal.list(attempt)) {
-    const fs::path journal = layout::journal.at(attempt, number);
-    if (is_regular_file(symlink_status(journal))) sync_path(journal);
+  for (const size_t number : file_names::journal.list(attempt)) {
+    const fs::path journal = file_names::journal.at(attempt, number);
+    if (is_plain_file(journal)) sync_path(journal);
   }
 }
 
 }  // namespace
 
+void check_available(const fs::path& directory, const WriterOptions& options) {
+  const fs::path worker = directory / options.worker;
+  refuse_link(worker);
+  if (is_locked(file_names::lock(worker))) refuse_running(directory, options.worker);
+  if (options.resume) return;
+  if (!file_names::attempt.list(worker).empty() || holds_another_job(directory, options))
+    refuse_used(directory);
+}
+
+struct Reservation::State {
+  ~State() {
+    // Another rank that holds the directory may be about to write to it.
+    if (getpid() != owner || (folder && folder->locked_by_another())) return;
+    for (const fs::path& path : made) try_remove(path);
+  }
+
+  pid_t owner = getpid();
+  std::vector<fs::path> made;
+  std::optional<File> folder;
+};
+
+Reservation::Reservation(const fs::path& directory, const WriterOptions& options)
+    : state_(std::make_unique<State>()) {
+  const fs::path local = local_directory(directory);
+  check_available(local, options);
+  if (options.resume) EarlierAttempt::last(local / options.worker);  // Throws for a newer format.
+  try {
+    const fs::path worker = absolute(local) / options.worker;
+    make_folders(is_there(worker) ? worker : worker.parent_path(), state_->made);
+  } catch (const fs::filesystem_error& error) {
+    refuse_unwritable(local, error);
+  }
+  state_->folder.emplace(local, O_RDONLY).lock_shared();
+}
+
+Reservation::~Reservation() = default;
+
 AttemptFolder::Created::~Created() {
   if (keep) return;
-  std::error_code ignored;
   if (!attempt.empty()) {
-    // Renamed first, so that neither a reader nor a crash finds half of it.
-    fs::rename(attempt, layout::unfinished(attempt), ignored);
-    remove_tree(ignored ? attempt : layout::unfinished(attempt));
+    // It is renamed first, so that neither a reader nor a crash finds half of it.
+    remove_tree(try_rename(attempt, file_names::unfinished(attempt))
+                    ? file_names::unfinished(attempt)
+                    : attempt);
   }
   // A folder that another worker has begun to use is not empty, and stays.
-  for (const fs::path& path : others) fs::remove(path, ignored);
+  for (const fs::path& path : others) try_remove(path);
 }
 
 AttemptFolder::AttemptFolder(const fs::path& directory, const WriterOptions& options) {
-  if (directory.empty()) throw ConfigError("no output directory was given");
-  if (directory.string().find("://") != std::string::npos) {
-    throw ConfigError(
-        fmt::format("{} is a URL; a trial needs a local or mounted directory", directory.string()));
-  }
-  // Absolute, since the program may change its working directory.
+  // The path is made absolute, since the program may change its working directory.
   const fs::path worker = absolute(directory) / options.worker;
   try {
-    create_worker_folder(worker);
-    const fs::path lock = layout::lock(worker);
+    refuse_link(worker);
+    make_folders(worker, created_.others);
+    const fs::path lock = file_names::lock(worker);
     const bool had_lock = is_there(lock);
-    if (!lock_.emplace(lock, O_RDWR | O_CREAT | O_NOFOLLOW).try_lock()) {
-      throw Error(fmt::format("{} is being written by a running {}; choose another directory",
-                              directory.string(), options.worker));
-    }
+    if (!lock_.emplace(lock, O_RDWR | O_CREAT | O_NOFOLLOW).try_lock())
+      refuse_running(directory, options.worker);
     if (!had_lock) created_.others.insert(created_.others.begin(), lock);
-    const std::vector<size_t> earlier = layout::attempt.list(worker);
-    if (!earlier.empty() && !options.resume) {
-      throw Error(
-          fmt::format("{} already holds a trial; choose another directory or pass resume=True",
-                      directory.string()));
-    }
-    if (!earlier.empty()) sync_journals(layout::attempt.at(worker, earlier.back()));
-    created_.attempt = path_ =
-        layout::unfinished(layout::attempt.at(worker, earlier.empty() ? 0 : earlier.back() + 1));
+    const std::vector<size_t> earlier = file_names::attempt.list(worker);
+    if (!earlier.empty() && !options.resume) refuse_used(directory);
+    if (!earlier.empty()) sync_journals(file_names::attempt.at(worker, earlier.back()));
+    created_.attempt = path_ = file_names::unfinished(
+        file_names::attempt.at(worker, earlier.empty() ? 0 : earlier.back() + 1));
     remove_tree(path_);
-    create_directory(path_);
+    std::vector<fs::path> made;
+    make_folders(path_, made);
   } catch (const fs::filesystem_error& error) {
-    throw Error(fmt::format("cannot write to {}: {}", directory.string(), error.code().message()));
-  }
-}
-
-void AttemptFolder::create_worker_folder(const fs::path& worker) {
-  refuse_link(worker);
-  std::error_code absent;
-  for (fs::path path = worker; !exists(path, absent) && path.has_relative_path();
-       path = path.parent_path()) {
-    if (!is_symlink(path, absent)) created_.others.push_back(path);
-  }
-  create_directories(worker);
-  for (const fs::path& folder : created_.others) {
-    if (access(folder.parent_path().c_str(), R_OK) == 0) sync_path(folder.parent_path());
+    refuse_unwritable(directory, error);
   }
 }
 

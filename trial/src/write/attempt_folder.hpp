@@ -9,6 +9,10 @@
 
 namespace tensortap {
 
+/// Throws Error if a worker with these options may not write to `directory`: the worker is running
+/// there, or its data or another job's is there and is not to be resumed. It changes nothing.
+void check_available(const std::filesystem::path& directory, const WriterOptions& options);
+
 /// A writer's claim on its worker's folder: the lock, and the folder of a new attempt.
 /// Unless `keep` is called, destruction removes whatever was created.
 class AttemptFolder {
@@ -36,8 +40,6 @@ class AttemptFolder {
     std::vector<std::filesystem::path> others;
     bool keep = false;
   };
-
-  void create_worker_folder(const std::filesystem::path& worker);
 
   std::optional<File> lock_;
   Created created_;

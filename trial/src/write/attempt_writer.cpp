@@ -1,5 +1,7 @@
 #include "write/attempt_writer.hpp"
 
+#include <utility>
+
 #include "format/catalog.hpp"
 #include "format/file_names.hpp"
 
@@ -9,6 +11,9 @@ namespace {
 /// What HDF5 spends on a small dataset and its share of the file, rounded up.
 constexpr size_t dataset_overhead = 4096;
 
+/// A stats file has about 10 KB of overhead, so sealing a smaller journal wins little.
+constexpr size_t least_bytes_to_seal_early = size_t{64} << 10;
+
 /// How full the tables are, in records.
 size_t fullness(const Tables& tables) {
   const size_t side_bytes = tables.facts.size() + std::span(tables.payloads).size_bytes() +
@@ -17,20 +22,19 @@ size_t fullness(const Tables& tables) {
 }
 
 const std::filesystem::path& published(AttemptFolder& folder, const Tables& tables) {
-  JournalWriter::create(layout::journal.at(folder.path(), 0), tables.catalog);
+  JournalWriter::create(file_names::journal.at(folder.path(), 0), tables.catalog);
   folder.publish();
   return folder.path();
 }
 
 }  // namespace
 
-AttemptWriter::AttemptWriter(std::unique_ptr<AttemptFolder> folder, const WriterOptions& options,
-                             Tables& tables, Gaps& gaps)
+AttemptWriter::AttemptWriter(std::unique_ptr<AttemptFolder> folder, size_t max_bytes,
+                             Tables& tables, LostSteps& lost)
     : folder_(std::move(folder)),
-      segment_rows_(options.segment_records),
       tables_(tables),
-      gaps_(gaps),
-      budget_(folder_->path().parent_path(), options.max_bytes),
+      lost_(lost),
+      budget_(folder_->path().parent_path(), max_bytes),
       segments_(published(*folder_, tables), tables),
       values_(folder_->path()) {
   folder_->keep(true);
@@ -40,12 +44,11 @@ void AttemptWriter::write_chunk(const ValueHeader& header, const std::string& te
                                 EncodedChunk encoded) {
   if (chunk == 0) {
     values_.forget(header);
-    std::string refusal =
-        budget_.refusal(header.grid.elements() * size_of(header.dtype) + dataset_overhead,
-                        segments_.bytes() + values_.bytes());
-    if (!refusal.empty()) return gaps_.fail(std::move(refusal));
+    std::string refusal = budget_.refusal(
+        header.grid.elements() * size_of(header.dtype) + dataset_overhead, written());
+    if (!refusal.empty()) return lost_.fail(std::move(refusal));
   }
-  if (!gaps_.attempt([&] { values_.write_chunk(header, tensor, chunk, encoded); })) lose_values();
+  if (!lost_.attempt([&] { values_.write_chunk(header, tensor, chunk, encoded); })) lose_values();
 }
 
 void AttemptWriter::lose_values() {
@@ -54,14 +57,26 @@ void AttemptWriter::lose_values() {
   journal().for_each_unwritten([&](Record& record) {
     if (record.whole == 0 || record.is_inline() || record.value_file != file) return;
     record.whole = 0;
-    gaps_.lose_values(tables_.steps[record.step]);
+    lost_.lose_values(tables_.steps[record.step]);
   });
 }
 
-bool AttemptWriter::make_room(bool new_step) {
+Written AttemptWriter::written() {
+  return {values_.bytes(), segments_.finished_bytes(),
+          journal().bytes() + journal().unwritten_bytes()};
+}
+
+bool AttemptWriter::make_room(bool new_step, size_t segment_rows) {
   values_.end_tensor();
   const auto rows = [&] { return fullness(tables_); };
-  if (!new_step || (rows() < segment_rows_ && !(journal_failed_ && rows() > 0))) return true;
+  // A journal is several times the size of its stats file, so sealing it early wins room.
+  const auto crowds_the_disk = [&] {
+    const Written now = written();
+    return now.journal > least_bytes_to_seal_early + 2 * tables_.catalog.size() &&
+           std::cmp_greater(now.journal, budget_.room(now));
+  };
+  if (!new_step || rows() == 0 || (rows() < segment_rows && !journal_failed_ && !crowds_the_disk()))
+    return true;
   if (stuck_.empty() && folder_->in_place()) {
     flush();
     try {
@@ -71,8 +86,8 @@ bool AttemptWriter::make_room(bool new_step) {
       stuck_ = error.what();
     }
   }
-  if (stuck_.empty() || rows() < segment_rows_ + segment_rows_ / 2) return true;
-  gaps_.fail(stuck_);
+  if (stuck_.empty() || rows() < segment_rows + segment_rows / 2) return true;
+  lost_.fail(stuck_);
   return false;
 }
 
@@ -80,7 +95,7 @@ void AttemptWriter::link_values(Record& record, const Step& step) {
   const std::optional<uint32_t> file = values_.take_file_of(record);
   record.whole = file ? 1 : 0;
   record.value_file = file.value_or(0);
-  if (!file) gaps_.lose_values(step);
+  if (!file) lost_.lose_values(step);
 }
 
 void AttemptWriter::flush() {
@@ -88,24 +103,24 @@ void AttemptWriter::flush() {
   budget_.expire();
   // Values go first, so that the journal never points to a file that is not there.
   const bool has_values = values_.open();
-  if (!gaps_.attempt([&] { values_.publish(); })) {
+  if (!lost_.attempt([&] { values_.publish(); })) {
     lose_values();
   } else if (has_values && !budget_.refusing()) {
-    gaps_.end_loss_of_values();
+    lost_.end(LostSteps::Lasting::elements);
   }
   write_journal();
 }
 
 bool AttemptWriter::write_journal() {
   const size_t catalog_size = tables_.catalog.size();
-  tables_.catalog += gaps_.lines();
-  journal_failed_ = !gaps_.attempt([&] { journal().append(); });
+  tables_.catalog += lost_.lines();
+  journal_failed_ = !lost_.attempt([&] { journal().append(); });
   if (!journal_failed_) {
-    gaps_.recorded();
+    lost_.recorded();
     return true;
   }
   tables_.catalog.resize(catalog_size);
-  for (const Step& step : journal().unwritten_steps()) gaps_.lose_records(step);
+  for (const Step& step : journal().unwritten_steps()) lost_.lose_records(step);
   journal().roll_back();
   return false;
 }
@@ -114,9 +129,10 @@ void AttemptWriter::close(const StepCounters& counters) {
   values_.end_tensor();
   flush();
   folder_->free_spare_room();
-  gaps_.end_loss_of_values();
+  using enum LostSteps::Lasting;
+  for (const LostSteps::Lasting what : {elements, statistics, losses}) lost_.end(what);
   // With a gap unrecorded, the attempt must not look finished.
-  if (!write_journal() && !(gaps_.attempt([&] { segments_.start_next(); }) && write_journal()))
+  if (!write_journal() && !(lost_.attempt([&] { segments_.start_next(); }) && write_journal()))
     return;
   tables_.catalog += catalog_line::closed(counters);
   write_journal();

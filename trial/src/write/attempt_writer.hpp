@@ -9,23 +9,25 @@
 namespace tensortap {
 
 /// Puts a Writer's tables and chunks into one attempt's folder. Once it is constructed, whatever
-/// cannot be written is dropped and counted in `gaps`.
+/// cannot be written is dropped and counted in `lost`.
 class AttemptWriter {
  public:
   /// Publishes `folder` with the catalog of `tables`, which have no rows.
-  AttemptWriter(std::unique_ptr<AttemptFolder> folder, const WriterOptions& options, Tables& tables,
-                Gaps& gaps);
+  AttemptWriter(std::unique_ptr<AttemptFolder> folder, size_t max_bytes, Tables& tables,
+                LostSteps& lost);
 
   AttemptFolder& folder() { return *folder_; }
+  const DiskBudget& budget() const { return budget_; }
+  double share_of_room_left() { return budget_.share_left(written()); }
   JournalWriter& journal() { return segments_.journal(); }
 
   void write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
                    EncodedChunk encoded);
   /// Gives up the open values file.
   void lose_values();
-  /// Comes before a batch of records, and seals a full journal if the batch starts a step.
-  /// Returns false if the tables can take no more.
-  bool make_room(bool new_step);
+  /// Comes before a batch of records, and if the batch starts a step, seals a journal that has
+  /// `segment_rows` or that crowds the disk. Returns false if the tables can take no more.
+  bool make_room(bool new_step, size_t segment_rows);
   /// Points a record at the elements that were stored for it, or marks it as having none.
   void link_values(Record& record, const Step& step);
 
@@ -40,11 +42,12 @@ class AttemptWriter {
 
  private:
   bool write_journal();
+  /// Counts the rows that are on their way to the journal too.
+  Written written();
 
   std::unique_ptr<AttemptFolder> folder_;
-  size_t segment_rows_;
   Tables& tables_;
-  Gaps& gaps_;
+  LostSteps& lost_;
   DiskBudget budget_;
   SegmentWriter segments_;
   ValueFiles values_;

@@ -1,63 +1,75 @@
 #include "write/disk_budget.hpp"
 
 #include <fmt/format.h>
-#include <sys/statvfs.h>
 
-#include <limits>
+#include <utility>
+
+#include "format/file_names.hpp"
+#include "store/folder.hpp"
+#include "write/thinning.hpp"
 
 namespace tensortap {
 namespace {
 
-namespace fs = std::filesystem;
+constexpr size_t unlimited = size_t{1} << 61;
+/// One part in this many of each limit is open only to statistics.
+constexpr int64_t statistics_part = 32;
+/// Sealing shrinks a journal at least this many times, unless it is very short.
+constexpr size_t sealing_gain = 4;
 
-constexpr size_t unlimited = std::numeric_limits<size_t>::max() / 2;
-
-struct Space {
-  size_t capacity = 0;
-  size_t free = unlimited;
-};
-
-/// Some network file systems give no size. Writing then goes on until it fails.
-Space space_at(const fs::path& folder) {
-  struct statvfs disk{};
-  if (statvfs(folder.c_str(), &disk) != 0 || disk.f_blocks == 0) return {};
-  return {disk.f_blocks * disk.f_frsize,
-          std::min<size_t>(disk.f_bavail * disk.f_frsize, unlimited)};
-}
+int64_t signed_bytes(size_t bytes) { return static_cast<int64_t>(std::min(bytes, unlimited)); }
 
 }  // namespace
 
-DiskBudget::DiskBudget(fs::path worker_folder, size_t cap)
-    : folder_(std::move(worker_folder)), cap_(cap == 0 ? unlimited : cap) {
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder_)) {
-    if (!entry.is_symlink() && entry.is_regular_file()) earlier_attempts_ += entry.file_size();
-  }
-  const Space space = space_at(folder_);
-  reserve_ = std::min(space.capacity / 10, (space.free + earlier_attempts_) / 2);
+DiskBudget::DiskBudget(std::filesystem::path worker_folder, size_t cap)
+    : folder_(std::move(worker_folder)),
+      cap_(signed_bytes(cap == 0 ? unlimited : cap)),
+      earlier_bytes_(signed_bytes(bytes_below(folder_))),
+      earlier_statistics_(bytes_below(folder_, file_names::stats.prefix)) {
+  if (const std::optional<DiskSpace> space = disk_space(folder_))
+    reserve_ = std::min(signed_bytes(space->capacity / 10),
+                        (signed_bytes(space->free) + earlier_bytes_) / 2);
 }
 
-void DiskBudget::measure(size_t written) {
-  free_ = space_at(folder_).free + written;
-  measured_ = true;
+void DiskBudget::measure(const Written& written) {
+  if (std::exchange(measured_, true)) return;
+  // Where the file system gives no size, writing goes on until it fails.
+  const std::optional<DiskSpace> space = disk_space(folder_);
+  free_ = signed_bytes(space ? space->free : unlimited) + signed_bytes(written.total());
 }
 
-std::string DiskBudget::refusal(size_t bytes, size_t written) {
-  if (!measured_) measure(written);
+std::string DiskBudget::refusal(size_t bytes, const Written& written) {
+  measure(written);
   refused_ = std::max(refused_, bytes);
-  if (earlier_attempts_ + written + refused_ > cap_) {
-    return fmt::format(
-        "{} has reached max_trial_bytes ({}), so tensors are saved as statistics alone",
-        folder_.string(), cap_);
-  }
-  if (written + refused_ + reserve_ > free_) {
-    return fmt::format(
-        "the disk of {} is nearly full, so tensors are saved as statistics alone, to leave {} MB "
-        "for "
-        "checkpoints",
-        folder_.string(), reserve_ / 1'000'000);
-  }
+  const int64_t allowed = std::min(allowed_by_cap() - cap_ / statistics_part, allowed_by_disk());
+  if (signed_bytes(written.total() + refused_) > allowed ||
+      Thinning::begins_at(share_left(written)))
+    return explain("tensors are saved as statistics alone");
   refused_ = 0;
   return {};
+}
+
+int64_t DiskBudget::room(const Written& written) {
+  measure(written);
+  return std::min(allowed_by_cap(), allowed_by_disk() + reserve_ / statistics_part) -
+         signed_bytes(written.total());
+}
+
+double DiskBudget::share_left(const Written& written) {
+  const size_t sealed_journal = written.journal / sealing_gain;
+  const auto left =
+      static_cast<double>(room(written) + signed_bytes(written.journal - sealed_journal));
+  const auto used = static_cast<double>(earlier_statistics_ + written.sealed + sealed_journal);
+  return left > 0 ? left / (left + used) : 0;
+}
+
+std::string DiskBudget::explain(std::string_view consequence) const {
+  if (allowed_by_cap() - cap_ / statistics_part <= allowed_by_disk()) {
+    return fmt::format("{} is close to max_trial_bytes ({}), so {}", folder_.string(), cap_,
+                       consequence);
+  }
+  return fmt::format("the disk of {} is nearly full, so {}, to leave {} MB for checkpoints",
+                     folder_.string(), consequence, reserve_ / 1'000'000);
 }
 
 }  // namespace tensortap

@@ -6,10 +6,14 @@
 
 namespace tensortap {
 
-/// Keeps account of failed writes, and of the steps that they cost, until a journal can say so.
-class Gaps {
+/// Keeps account of what could not be saved, and of the steps that it cost, until a journal can
+/// record that as gaps.
+class LostSteps {
  public:
-  /// Notes why what follows is lost. The first call prints a warning.
+  /// The losses that may go on for the rest of the run.
+  enum class Lasting : uint8_t { elements, statistics, losses };
+
+  /// Notes why what follows is lost. The first failure prints a warning.
   void fail(std::string cause);
   /// Runs `write` and returns whether it worked.
   bool attempt(const auto& write) {
@@ -24,26 +28,32 @@ class Gaps {
   const std::string& first_cause() const { return first_cause_; }
 
   /// Counts `step` as having lost records, or only elements, to the latest failure.
-  void lose_records(const Step& step) { extend(records_, step); }
-  void lose_values(const Step& step);
-  /// Says that the loss of elements is over.
-  void end_loss_of_values() { values_over_ = true; }
+  void lose_records(const Step& step);
+  void lose_values(const Step& step) { lose(Lasting::elements, step, cause_); }
+  void lose(Lasting what, const Step& step, const std::string& cause);
+  /// Says that such a loss is over.
+  void end(Lasting what) { lasting_.at(static_cast<size_t>(what)).over = true; }
 
-  /// The catalog lines that no journal holds yet. A loss of elements may last for the rest of the
-  /// run, so until it is over its line is repeated only when it has doubled in length.
+  /// The catalog lines that no journal holds yet. Until a lasting loss is over, its line is
+  /// repeated only when it has doubled in length.
   std::string lines() const;
   /// Says that `lines` are in a journal.
   void recorded();
 
  private:
-  void extend(std::optional<Note>& gap, const Step& step) const;
-  bool values_due() const;
+  struct LastingGap {
+    std::optional<Note> note;
+    /// The last step that a journal's copy of `note` has, or -1.
+    int64_t recorded = -1;
+    bool over = false;
+
+    /// The note, if a journal should get it now.
+    const Note* due() const;
+  };
+  void warn_once(const std::string& cause);
 
   std::optional<Note> records_;
-  std::optional<Note> values_;
-  /// The last step of `values_` that a journal has, or -1.
-  int64_t values_recorded_ = -1;
-  bool values_over_ = false;
+  std::array<LastingGap, 3> lasting_;
   std::string cause_;
   std::string first_cause_;
 };

@@ -21,8 +21,8 @@ class SegmentWriter {
   /// Seals the last journal.
   void finish() { seal(*journal_, number_); }
 
-  /// The size of the journals and stats files.
-  size_t bytes() const { return finished_bytes_ + journal_->bytes(); }
+  /// The size of the files before the present journal.
+  size_t finished_bytes() const { return finished_bytes_; }
 
  private:
   void seal(const JournalWriter& journal, size_t number);

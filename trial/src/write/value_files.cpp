@@ -22,11 +22,11 @@ void ValueFiles::write_chunk(const ValueHeader& header, const std::string& tenso
                              EncodedChunk encoded) {
   if (chunk > 0 && !busy_) return;  // The rest of a tensor that was refused or lost.
   if (!file_) {
-    file_.emplace(layout::values.at(folder_, number_));
+    file_.emplace(file_names::values.at(folder_, number_));
     due_ = std::max(due_, Clock::now() + least_lifetime);
   }
   if (chunk == 0) {
-    file_->begin(layout::dataset(header.global_step, tensor, header.part),
+    file_->begin(file_names::dataset(header.global_step, tensor, header.part),
                  hdf5::element_type(header.dtype), header.grid);
     if (is_floating(header.dtype) && size_of(header.dtype) == 1)
       file_->label("dtype", to_string(header.dtype));

@@ -2,28 +2,23 @@
 
 #include <fmt/format.h>
 
-#include <bit>
-
 #include "format/catalog.hpp"
-#include "write/attempt_writer.hpp"
+#include "store/folder.hpp"
 #include "write/resume_point.hpp"
+#include "write/table_builder.hpp"
+#include "write/thinning.hpp"
 
 namespace tensortap {
 namespace {
 
-/// Sums of narrow floats carry float32's precision at best, and their further bits would take a
-/// quarter of the disk space. All bits stay where the spread is far below the mean, because merging
-/// parts needs them.
-void drop_noise_bits(Record& record) {
-  Stats& stats = record.stats;
-  if (!is_floating(record.dtype) || record.dtype == DType::float64 ||
-      stats.abs_deviation * static_cast<double>(stats.count) * 8 <= stats.l1) {
-    return;
-  }
-  constexpr uint64_t unit = uint64_t{1} << (52 - 24);
-  for (double* field : {&stats.sum, &stats.l1, &stats.deviation, &stats.abs_deviation}) {
-    *field = std::bit_cast<double>((std::bit_cast<uint64_t>(*field) + unit / 2) & ~(unit - 1));
-  }
+constexpr size_t most_segment_records = size_t{1} << 18;
+
+/// A reader across workers holds a segment of each, so a job's segments share a fixed number of
+/// records. Each stats file repeats the catalog, so it still has at least 32 records of each
+/// tensor.
+size_t segment_records_for(int64_t writers, size_t tensors) {
+  const size_t share = 2 * most_segment_records / std::max<int64_t>(writers, 1);
+  return std::min(std::max({share, size_t{4096}, 32 * tensors}), most_segment_records);
 }
 
 }  // namespace
@@ -31,19 +26,19 @@ void drop_noise_bits(Record& record) {
 class Writer::State {
  public:
   State(const std::filesystem::path& directory, WriterOptions given) : options_(std::move(given)) {
+    check_available(directory, options_);
     auto folder = std::make_unique<AttemptFolder>(directory, options_);
-    if (options_.segment_records == 0) options_.segment_records = size_t{1} << 18;
     // Untouched pages cost nothing, whereas growing would double the memory at the last moment.
-    tables.records.reserve(options_.segment_records + options_.segment_records / 2);
+    tables.records.reserve(most_segment_records + most_segment_records / 2);
     hdf5::record_type();  // Starts HDF5 now, so that at exit it outlives a static hook.
-    worker_folder = folder->path().parent_path();
-    const History history(worker_folder);
-    first_counters = history.end();
-    tables.catalog =
-        catalog_line::header(options_.writers) + catalog_line::rewind(first_counters[Mode::global]);
-    if (history.journal_bytes() > 0)
-      tables.catalog += catalog_line::follows(history.journal_bytes());
-    attempt = std::make_unique<AttemptWriter>(std::move(folder), options_, tables, gaps);
+    directory_ = folder->path().parent_path().parent_path();
+    resume_point = std::make_unique<ResumePoint>(directory_, options_);
+    first_counters = resume_point->end();
+    tables.catalog = catalog_line::header(resume_point->job()) +
+                     catalog_line::rewind({first_counters[Mode::global]}, first_counters);
+    if (resume_point->journal_bytes() > 0)
+      tables.catalog += catalog_line::follows(resume_point->journal_bytes());
+    attempt = std::make_unique<AttemptWriter>(std::move(folder), options_.max_bytes, tables, lost);
   }
 
   void write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded) {
@@ -56,31 +51,28 @@ class Writer::State {
         flush();
       }
     }
-    if (attempt)
-      attempt->write_chunk(header, definitions.at(header.tensor).info.name, chunk, encoded);
+    if (attempt) attempt->write_chunk(header, builder.info(header.tensor).name, chunk, encoded);
   }
 
   void append(const StepBatch& batch) {
-    const auto is_new = [&] {
-      return tables.steps.empty() || tables.steps.back().global_step() != batch.step.global_step();
-    };
     if (!first_step_) first_step_ = batch.step;
     last_step_ = batch.step;
     unchecked_ = true;
     if (!attempt) start_again();
-    if (!attempt || !attempt->make_room(is_new())) return gaps.lose_records(batch.step);
-    const bool again = !is_new();
-    if (again) {
-      attempt->journal().restate(batch.step);
-    } else {
-      tables.steps.push_back(batch.step);
-      unindexed_row_ = tables.records.size();
-      if (!last_step_rows_.empty()) last_step_rows_.clear();
+    if (!attempt || !attempt->make_room(builder.is_new(batch.step), segment_records()))
+      return lost.lose_records(batch.step);
+    const std::vector<bool> kept = thin(batch);
+    const bool nothing_left = !kept.empty() && std::ranges::count(kept, true) == 0;
+    if (!nothing_left || !builder.is_new(batch.step)) builder.add(batch, kept, *attempt);
+  }
+
+  void state(const Fact& fact) {
+    // Facts wait for a journal that takes them, but not without bound.
+    constexpr size_t most_waiting_bytes = most_segment_records * sizeof(Record) * 3 / 2;
+    if (tables.facts.size() < most_waiting_bytes &&
+        (!attempt || thinning_.keeps(fact, attempt->share_of_room_left()))) {
+      tables.facts += fact_line(fact);
     }
-    std::vector<size_t> rows;
-    rows.reserve(batch.records.size());
-    for (const Record& record : batch.records) rows.push_back(add(record, batch, again));
-    for (const auto& [place, measurement] : batch.measurements) add(measurement, rows.at(place));
   }
 
   bool flush() {
@@ -96,71 +88,54 @@ class Writer::State {
     if (attempt) attempt->close(counters);
   }
 
-  std::filesystem::path worker_folder;
+  std::unique_ptr<ResumePoint> resume_point;
   StepCounters first_counters;
   Tables tables;
-  /// A tensor enters the catalog, under a number of the trial's own, with its first record.
-  struct Definition {
-    TensorInfo info;
-    std::optional<uint32_t> stored;
-  };
-  std::vector<Definition> definitions;
-  Gaps gaps;
+  TableBuilder builder{tables};
+  LostSteps lost;
   /// Null from when the folder is found to be gone until there is a new one.
   std::unique_ptr<AttemptWriter> attempt;
 
  private:
-  /// Stores a record of the last step, and returns its row. If the step has come `again`, the
-  /// record may replace an earlier one.
-  size_t add(Record record, const StepBatch& batch, bool again) {
-    record.step = static_cast<uint32_t>(tables.steps.size() - 1);
-    record.shape =
-        place_shape(record.tensor, std::span(batch.shapes).subspan(record.shape, record.sizes()));
-    if (record.whole != 0 && !record.is_inline()) attempt->link_values(record, batch.step);
-    drop_noise_bits(record);
-    record.tensor = stored_number(record.tensor);
-    record.flags &= ~Record::measured;
-    if (const std::optional<size_t> row = again ? earlier_row(record) : std::nullopt) {
-      record.flags |= tables.records[*row].flags & Record::measured;
-      attempt->journal().restate(*row, record);
-      return *row;
-    }
-    tables.records.push_back(record);
-    return tables.records.size() - 1;
+  size_t segment_records() const {
+    if (options_.segment_records > 0) return options_.segment_records;
+    const Job& job = resume_point->job();
+    const bool all_write = builder.sharded_model() && job.world_size > 0;
+    return segment_records_for(all_write ? job.world_size : job.writers, builder.stored_tensors());
   }
 
-  /// The record in `row` must be one that the next frame will hold.
-  void add(const Measurement& measurement, size_t row) {
-    Record& record = tables.records[row];
-    record.flags |= Record::measured;
-    tables.measurements.push_back({record.step, record.tensor, record.part, measurement.kind,
-                                   static_cast<uint32_t>(tables.payloads.size()),
-                                   static_cast<uint32_t>(measurement.values.size())});
-    tables.payloads.insert(tables.payloads.end(), measurement.values.begin(),
-                           measurement.values.end());
-  }
-
-  /// The row of the last step's record with the same tensor and part, if there is one.
-  std::optional<size_t> earlier_row(const Record& record) {
-    const std::vector<Record>& records = tables.records;
-    if (unindexed_row_ > records.size()) {  // A failed write has taken rows back.
-      last_step_rows_.clear();
-      unindexed_row_ =
-          std::ranges::lower_bound(records, record.step, {}, &Record::step) - records.begin();
+  /// Which of the batch's records there is room for. An empty list means all of them.
+  std::vector<bool> thin(const StepBatch& batch) {
+    const double share_left = attempt->share_of_room_left();
+    if (!Thinning::begins_at(share_left)) {
+      lost.end(LostSteps::Lasting::statistics);
+      lost.end(LostSteps::Lasting::losses);
+      return {};
     }
-    for (size_t& row = unindexed_row_; row < records.size(); ++row)
-      last_step_rows_[{records[row].tensor, records[row].part}] = row;
-    const auto found = last_step_rows_.find({record.tensor, record.part});
-    return found == last_step_rows_.end() ? std::nullopt : std::optional(found->second);
+    const auto role_of = [&](uint32_t tensor) { return builder.info(tensor).role; };
+    std::vector<bool> kept = thinning_.choose(batch, share_left, role_of);
+    bool lost_loss = false;
+    bool lost_other = false;
+    for (size_t place = 0; place < kept.size(); ++place)
+      (role_of(batch.records[place].tensor) == Role::loss ? lost_loss : lost_other) |= !kept[place];
+    if (lost_other) {
+      lost.lose(LostSteps::Lasting::statistics, batch.step,
+                attempt->budget().explain("statistics are thinned to fewer and fewer steps"));
+    }
+    if (lost_loss) {
+      lost.lose(LostSteps::Lasting::losses, batch.step,
+                attempt->budget().explain("losses are thinned to fewer and fewer steps"));
+    }
+    return kept;
   }
 
   /// An open journal takes writes even once it is deleted, and its path may be another run's now.
   void check_folder() {
     unchecked_ = false;
     if (attempt->folder().in_place()) return;
-    gaps.fail(fmt::format("{} was deleted or moved", worker_folder.parent_path().string()));
+    lost.fail(fmt::format("{} was deleted or moved", directory_.string()));
     for (const std::optional<Step>& step : {first_step_, last_step_}) {
-      if (step) gaps.lose_records(*step);
+      if (step) lost.lose_records(*step);
     }
     attempt.reset();
     tables.clear_rows();
@@ -170,63 +145,38 @@ class Writer::State {
   void start_again() {
     if (!std::exchange(may_start_again_, false)) return;
     options_.resume = false;
-    gaps.attempt([&] {
-      auto folder = std::make_unique<AttemptFolder>(worker_folder.parent_path(), options_);
-      attempt = std::make_unique<AttemptWriter>(std::move(folder), options_, tables, gaps);
+    lost.attempt([&] {
+      auto folder = std::make_unique<AttemptFolder>(directory_, options_);
+      attempt =
+          std::make_unique<AttemptWriter>(std::move(folder), options_.max_bytes, tables, lost);
     });
   }
 
-  uint32_t stored_number(uint32_t tensor) {
-    auto& [info, stored] = definitions.at(tensor);
-    if (stored) return *stored;
-    tables.catalog += catalog_line::tensor(stored_tensors_, info);
-    return stored.emplace(stored_tensors_++);
-  }
-
-  /// Where `shape` is in the table. A tensor seldom changes shape, so its last one is tried first.
-  uint32_t place_shape(uint32_t tensor, std::span<const int64_t> shape) {
-    last_shapes_.resize(std::max<size_t>(last_shapes_.size(), tensor + 1));
-    uint32_t& place = last_shapes_[tensor];
-    if (place + shape.size() > tables.shapes.size() ||
-        !std::equal(shape.begin(), shape.end(), tables.shapes.begin() + place)) {
-      place = static_cast<uint32_t>(tables.shapes.size());
-      tables.shapes.insert(tables.shapes.end(), shape.begin(), shape.end());
-    }
-    return place;
-  }
-
   WriterOptions options_;
+  std::filesystem::path directory_;
+  Thinning thinning_;
   std::optional<Step> first_step_;
   std::optional<Step> last_step_;
   /// Whether records have come since `check_folder`.
   bool unchecked_ = false;
   bool may_start_again_ = false;
-  uint32_t stored_tensors_ = 0;
-  std::vector<uint32_t> last_shapes_;
-  /// The last step's rows before `unindexed_row_`, by tensor and part. Most steps never need them.
-  std::map<std::pair<uint32_t, uint32_t>, size_t> last_step_rows_;
-  size_t unindexed_row_ = 0;
 };
 
 Writer::Writer(const std::filesystem::path& directory, WriterOptions options)
-    : state_(std::make_unique<State>(directory, std::move(options))) {}
+    : state_(std::make_unique<State>(local_directory(directory), std::move(options))) {}
 
 Writer::~Writer() = default;
 
 StepCounters Writer::first_counters() const { return state_->first_counters; }
 
 StepCounters Writer::rewind(int64_t step) {
-  const StepCounters counters = History(state_->worker_folder).at_training_step(step);
-  state_->tables.catalog += catalog_line::rewind(counters[Mode::global]);
+  const auto [counters, rewind] = state_->resume_point->before_training_step(step);
+  state_->tables.catalog += catalog_line::rewind(rewind, counters);
   return counters;
 }
 
 void Writer::define(uint32_t number, const TensorInfo& info) {
-  state_->definitions.resize(std::max<size_t>(state_->definitions.size(), number + 1));
-  state_->definitions[number].info = info;
-  if (const std::optional<uint32_t> stored = state_->definitions[number].stored) {
-    state_->tables.catalog += catalog_line::tensor(*stored, info);
-  }
+  state_->builder.define(number, info);
 }
 
 void Writer::describe(const Collection& collection) {
@@ -235,7 +185,7 @@ void Writer::describe(const Collection& collection) {
 
 void Writer::note(const Note& note) { state_->tables.catalog += catalog_line::note(note); }
 
-void Writer::state(const Fact& fact) { state_->tables.facts += fact_line(fact); }
+void Writer::state(const Fact& fact) { state_->state(fact); }
 
 void Writer::write_chunk(const ValueHeader& header, int64_t chunk, EncodedChunk encoded) {
   state_->write_chunk(header, chunk, encoded);
@@ -253,13 +203,13 @@ void Writer::write_value(const ValueHeader& header, const TensorView& tensor) {
 void Writer::append(const StepBatch& batch) { state_->append(batch); }
 
 void Writer::lose_value(const std::string& cause) {
-  state_->gaps.fail(cause);
+  state_->lost.fail(cause);
   if (state_->attempt) state_->attempt->lose_values();
 }
 
 void Writer::lose(const Step& step, const std::string& cause) {
-  state_->gaps.fail(cause);
-  state_->gaps.lose_records(step);
+  state_->lost.fail(cause);
+  state_->lost.lose_records(step);
 }
 
 bool Writer::flush() { return state_->flush(); }
@@ -273,7 +223,7 @@ std::string Writer::close(const StepCounters& counters) {
   return failure();
 }
 
-std::string Writer::failure() const { return state_->gaps.first_cause(); }
+std::string Writer::failure() const { return state_->lost.first_cause(); }
 
 void Writer::discard() {
   if (state_->attempt) state_->attempt->folder().keep(false);
