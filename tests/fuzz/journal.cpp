@@ -1,6 +1,7 @@
 #include <xxhash.h>
 
 #include <cstring>
+#include <numeric>
 
 #include <tensortap/trial.hpp>
 #include <tensortap/verify.hpp>
@@ -11,26 +12,28 @@ using namespace tensortap;
 
 namespace {
 
-using Header = std::array<uint64_t, 6>;
-
 /// Makes the checksums right, so that a mutation gets as far as a stranger's trial would. An input
 /// that starts like a catalog becomes the only frame.
 std::string as_journal(std::string_view input) {
   std::string journal(input);
   if (input.starts_with("{\"")) {
-    const Header header{input.size()};
+    const std::array<uint64_t, 6> header{input.size()};
     journal.insert(0, reinterpret_cast<const char*>(header.data()), sizeof(header));
   }
-  Header header{};
-  for (size_t at = 0, size = 0; at + sizeof(header) <= journal.size();
-       at += sizeof(header) + size) {
-    std::memcpy(header.data(), &journal[at], sizeof(header));
-    size = std::min(header[0] + header[1] + header[2] + header[3],
-                    journal.size() - at - sizeof(header));
-    if (header[5] == 0 && at > 0) break;  // Leaves a way to a frame that fails its checksum.
-    header[4] = XXH3_64bits(&journal[at + sizeof(header)], size);
-    header[5] = XXH3_64bits(header.data(), 40);
-    std::memcpy(&journal[at], header.data(), sizeof(header));
+  // From format 3 on, every frame but the first has seven tables and not four.
+  const bool side_tables = input.find("\"version\":3") != std::string_view::npos;
+  for (size_t at = 0, tables = 4;; tables = side_tables ? 7 : 4) {
+    std::vector<uint64_t> header(tables + 2);
+    const size_t start = at + std::span(header).size_bytes();
+    if (start > journal.size()) break;
+    std::memcpy(header.data(), &journal[at], start - at);
+    if (header.back() == 0 && at > 0) break;  // Leaves a way to a frame that fails its checksum.
+    const size_t size = std::min(std::accumulate(header.begin(), header.end() - 2, size_t{0}),
+                                 journal.size() - start);
+    header[tables] = XXH3_64bits(&journal[start], size);
+    header.back() = XXH3_64bits(header.data(), start - at - sizeof(uint64_t));
+    std::memcpy(&journal[at], header.data(), start - at);
+    at = start + size;
   }
   return journal;
 }
@@ -64,10 +67,17 @@ void fuzz(std::string_view input) {
   attempt([] {
     const Trial trial(scratch());
     trial.collections();
+    trial.missing_workers();
+    attempt([&] { trial.facts(); });
     for (const Mode mode : trial.modes()) trial.tensor_names({.step = 1, .mode = mode});
     for (const TensorInfo& info : trial.tensors()) read_tensor(trial.tensor(info.name));
     for (StepReader reader(trial); reader.next();) {
-      for (const Record& record : reader.records()) reader.shape(record);
+      for (const Record& record : reader.records()) {
+        reader.shape(record);
+        require(reader.measurement(record, MeasurementKind::update_size).size() <= 1);
+        const auto units = reader.measurement(record, MeasurementKind::inactive_units);
+        require(units.empty() || units.size() == activity_levels.size());
+      }
     }
   });
 }

@@ -14,7 +14,11 @@ class Damage : public TrialTest {
       const auto part = [&](uint32_t number, float value) {
         const Record record{
             .part = number, .rank = 1, .stats = compute_stats(floats({value}).view())};
-        run.writer.append({{.counters = run.counters, .mode = Mode::train}, {record}, {1}});
+        run.writer.append({{.counters = run.counters, .mode = Mode::train},
+                           {record},
+                           {1},
+                           {{0, {MeasurementKind::update_size, {3}}}}});
+        run.writer.state({.kind = "part", .counters = run.counters});
         run.writer.flush();
       };
       part(0, 2);
@@ -25,7 +29,13 @@ class Damage : public TrialTest {
     }
     SimpleRun again(dir, {.resume = true});
     again.counters = again.writer.rewind(4);
+    again.writer.define(1, {"measured"});
     again.steps(4, 5);
+    again.writer.append({{.counters = {{4, 4}}, .mode = Mode::train},
+                         {{.tensor = 1, .order = 1}},
+                         {},
+                         {{0, {MeasurementKind::update_size, {4}}}}});
+    again.writer.state({.kind = "end", .counters = again.counters});
     again.writer.close(again.counters);
     SimpleRun other(dir, {.worker = "worker_1"});
     other.step(100);
@@ -52,10 +62,17 @@ class Damage : public TrialTest {
     }
     read([&] {
       std::vector<double> seen;
-      for (StepReader reader(trial); reader.next();)
+      std::vector<double> measured;
+      for (StepReader reader(trial); reader.next();) {
         seen.push_back(reader.records()[0].stats.get(Statistic::mean));
+        for (const double value :
+             reader.measurement(reader.records().back(), MeasurementKind::update_size))
+          measured.push_back(value);
+      }
       EXPECT_EQ(seen, up_to(5));
+      EXPECT_THAT(measured, ElementsAre(testing::DoubleEq(3), 4));
     });
+    read([&] { EXPECT_EQ(trial.facts().size(), 3); });
     EXPECT_EQ(to_doubles(trial.tensor("w").value(0, Mode::global, "worker_1").view())[0], 100);
     return failures;
   }

@@ -62,6 +62,27 @@ TEST_F(Disk, AFailureOfAnyCallsCostsOnlyWhatTheGapSays) {
   EXPECT_EQ(open_files(), files);
 }
 
+TEST_F(Disk, AFailedRestatementLeavesTheStepAsItWasSavedAndFactsWait) {
+  int error = 0;
+  const DiskCalls fail([&](auto&&) { return error; });
+  SimpleRun run(dir);
+  const auto save = [&](uint8_t complete, int64_t size) {
+    run.writer.append({{.complete = complete}, {{.rank = 1, .stats = {size}}}, {size}});
+    run.writer.flush();
+  };
+  save(0, 3);
+  error = EIO;
+  run.writer.state({.kind = "waits"});
+  save(1, 4);
+  error = 0;
+  EXPECT_THAT(run.writer.close({{1}}), HasSubstr("Input/output"));
+  const Trial trial(dir);
+  EXPECT_EQ(trial.step(0).complete, 0);
+  EXPECT_THAT(trial.tensor("w").shape(0), ElementsAre(3));
+  EXPECT_TRUE(in_gap(trial, 0));
+  EXPECT_EQ(trial.facts().size(), 1);
+}
+
 TEST_F(Disk, AFullOneWarnsOnceAndTheHookCarriesOnWhenThereIsRoom) {
   std::atomic<int> error = 0;
   const DiskCalls fail(

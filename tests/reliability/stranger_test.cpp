@@ -32,22 +32,24 @@ class Stranger : public TrialTest {
     return read(watch, events.data(), events.size()) > 0;
   }
 
-  /// Replaces the statistics by a journal of one frame.
-  void forge(const std::string& catalog, const Shape& shapes = {},
-             const std::vector<Record>& records = {}) {
-    const std::vector<Step> steps(1);
+  static std::string frame(const auto&... tables) {
     std::string body;
-    std::vector<uint64_t> frame;
-    for (const auto table : {std::as_bytes(std::span(catalog)), std::as_bytes(std::span(shapes)),
-                             std::as_bytes(std::span(steps)), std::as_bytes(std::span(records))}) {
-      frame.push_back(table.size());
+    std::vector<uint64_t> words;
+    for (const auto table : {std::as_bytes(std::span(tables))...}) {
+      words.push_back(table.size());
       body.append(reinterpret_cast<const char*>(table.data()), table.size());
     }
-    frame.push_back(XXH3_64bits(body.data(), body.size()));
-    frame.push_back(XXH3_64bits(frame.data(), 40));
+    words.push_back(XXH3_64bits(body.data(), body.size()));
+    words.push_back(XXH3_64bits(words.data(), std::span(words).size_bytes()));
+    return std::string(reinterpret_cast<char*>(words.data()), std::span(words).size_bytes()) + body;
+  }
+
+  /// Replaces the statistics by a journal of one frame, and any `more`.
+  void forge(const std::string& catalog, const Shape& shapes = {},
+             const std::vector<Record>& records = {}, const std::string& more = {}) {
     remove(attempt / "stats_000000.h5");
-    std::ofstream(attempt / "journal_000000.log").write(reinterpret_cast<char*>(frame.data()), 48)
-        << body;
+    std::ofstream(attempt / "journal_000000.log")
+        << frame(catalog, shapes, std::vector<Step>(1), records) << more;
   }
 
   /// Deletes a dataset of one of the files, and lets `make` put something under its name.
@@ -106,6 +108,39 @@ TEST_F(Stranger, ImpossibleShapesAndCountsAreDamage) {
     forge(header + tensor_line("w"), shape, {record});
     EXPECT_THAT(read_all, fails_with<DamagedTrial>("journal_000000.log", "malformed"));
   }
+}
+
+TEST_F(Stranger, ImpossibleMeasurementsAndFactsAreDamage) {
+  // A row of measurements is a step, a tensor, a part, a kind, and the first and count of its
+  // values.
+  const auto read_with = [&](const std::array<uint32_t, 6>& row, const std::string& facts) {
+    const std::string none;
+    forge("{\"tensortap\":{\"version\":3}}\n" + tensor_line("w"), {}, {{.flags = Record::measured}},
+          frame(none, none, std::array{99.0, 1.0}, facts, row, none, none));
+    const Trial trial(dir);
+    trial.facts();
+    StepReader reader(trial);
+    reader.next();
+    return reader.measurement(reader.records()[0], MeasurementKind::update_size)[0];
+  };
+  const std::array<uint32_t, 6> good{0, 0, 0, 0, 0, 1};
+  EXPECT_EQ(read_with(good, ""), 99);
+  const std::vector<std::array<uint32_t, 6>> bad{{1, 0, 0, 0, 0, 1},          {0, 0, 0, 0, 2, 1},
+                                                 {0, 0, 0, 0, UINT32_MAX, 1}, {0, 0, 0, 0, 0, 2},
+                                                 {0, 0, 0, 1, 0, 2},          {0, 0, 0, 2, 0, 2}};
+  for (const auto& row : bad)
+    EXPECT_THAT([&] { read_with(row, ""); },
+                fails_with<DamagedTrial>("journal_000000.log", "malformed"));
+  for (const std::string facts :
+       {"{", "[]", R"({"kind":"x","mode":"TRAIN","counters":[-1,0,0,0],"values":{}})"}) {
+    EXPECT_THAT([&] { read_with(good, facts); }, fails_with<DamagedTrial>("journal_000000.log"));
+    EXPECT_EQ(verify_trial(dir).damage.size(), 1);
+  }
+}
+
+TEST_F(Stranger, AJobOfAbsurdSizeIsDamage) {
+  forge(header + R"({"start":{"writers":4000000000000,"time":0}})");
+  EXPECT_THAT(read_all, fails_with<DamagedTrial>("too many ranks"));
 }
 
 TEST_F(Stranger, ASizeIsCheckedAgainstTheFileBeforeItIsAllocated) {

@@ -56,11 +56,11 @@ void TableBuilder::add(const StepBatch& batch, const std::vector<bool>& kept,
     if (record.whole != 0 && !record.is_inline()) attempt.link_values(record, batch.step);
     drop_noise_bits(record);
     renumber(record, batch.shapes);
-    const std::optional<size_t> earlier = again ? earlier_row(record) : std::nullopt;
-    if (!rows.empty()) rows[place] = earlier.value_or(records.size());
-    if (earlier) {
-      record.flags |= records[*earlier].flags & Record::measured;
-      attempt.journal().restate(*earlier, record);
+    const size_t row = again ? row_for(record) : records.size();
+    if (!rows.empty()) rows[place] = row;
+    if (row < records.size()) {
+      record.flags |= records[row].flags & Record::measured;
+      attempt.journal().restate(row, record);
     } else {
       records.push_back(record);
     }
@@ -94,7 +94,7 @@ void TableBuilder::renumber(Record& record, std::span<const int64_t> shapes) {
   record.shape = definition.shape;
 }
 
-std::optional<size_t> TableBuilder::earlier_row(const Record& record) {
+size_t TableBuilder::row_for(const Record& record) {
   const std::vector<Record>& records = tables_.records;
   if (unindexed_row_ > records.size()) {  // A failed write has taken rows back.
     last_step_rows_.clear();
@@ -104,7 +104,7 @@ std::optional<size_t> TableBuilder::earlier_row(const Record& record) {
   for (size_t& row = unindexed_row_; row < records.size(); ++row)
     last_step_rows_[{records[row].tensor, records[row].part}] = row;
   const auto found = last_step_rows_.find({record.tensor, record.part});
-  return found == last_step_rows_.end() ? std::nullopt : std::optional(found->second);
+  return found == last_step_rows_.end() ? records.size() : found->second;
 }
 
 void TableBuilder::add_measurement(const Measurement& measurement, Record& record) {

@@ -38,8 +38,8 @@ class TableBuilder {
 
   /// Gives a caller's record the trial's numbers.
   void renumber(Record& record, std::span<const int64_t> shapes);
-  /// The row of the last step's record with the same tensor and part, if there is one.
-  std::optional<size_t> earlier_row(const Record& record);
+  /// The row of the last step's record with the same tensor and part, or else the next row.
+  size_t row_for(const Record& record);
   void add_measurement(const Measurement& measurement, Record& record);
 
   Tables& tables_;
