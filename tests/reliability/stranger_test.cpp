@@ -35,7 +35,7 @@ class Stranger : public TrialTest {
   static std::string frame(const auto&... tables) {
     std::string body;
     std::vector<uint64_t> words;
-    for (const auto table : {std::as_bytes(std::span(tables))...}) {
+    for (const auto table : {std::span<const std::byte>(std::as_bytes(std::span(tables)))...}) {
       words.push_back(table.size());
       body.append(reinterpret_cast<const char*>(table.data()), table.size());
     }

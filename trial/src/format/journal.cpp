@@ -42,10 +42,12 @@ struct FrameHeader {
   std::vector<uint64_t> words;
 };
 
-/// Whether the file has only zeros from just before `end`, where a corrupt frame ends. After a
-/// power cut, that is how some file systems show what they had yet to write. No real frame ends so.
+/// No real frame ends in so many zero bytes.
+constexpr size_t least_zeros = 32;
+
+/// Whether the file has only zeros from `least_zeros` before `end` on. After a power cut, that is
+/// how some file systems show what they had yet to write.
 bool never_written(const File& file, size_t end) {
-  constexpr size_t least_zeros = 32;
   std::vector<std::byte> block;
   for (size_t at = end - least_zeros, size = file.size(); at < size; at += block.size()) {
     block.resize(std::min(size - at, size_t{1} << 16));
@@ -159,7 +161,8 @@ bool read_frame(const File& file, size_t& offset, int version, Tables& tables) {
     whole_rows &= *word % sizeof(table[0]) == 0;
     size += std::min<size_t>(*word++, file_size);
   });
-  if (header.words.back() != header.expected_checksum() || !whole_rows) return corrupt(start);
+  if (header.words.back() != header.expected_checksum() || !whole_rows)
+    return corrupt(std::min(start + least_zeros, file_size));
   if (start + size > file_size) return false;
   std::vector<std::byte> body(size);
   if (!file.read(start, body)) return false;

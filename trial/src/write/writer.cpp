@@ -17,7 +17,7 @@ constexpr size_t most_segment_records = size_t{1} << 18;
 /// records. Each stats file repeats the catalog, so it still has at least 32 records of each
 /// tensor.
 size_t segment_records_for(int64_t writers, size_t tensors) {
-  const size_t share = 2 * most_segment_records / std::max<int64_t>(writers, 1);
+  const size_t share = 4 * most_segment_records / std::max<int64_t>(writers, 1);
   return std::min(std::max({share, size_t{4096}, 32 * tensors}), most_segment_records);
 }
 
