@@ -1,7 +1,5 @@
 #include <fmt/ranges.h>
 
-#include <thread>
-
 #include <tensortap/analysis.hpp>
 
 #include "commands.hpp"
@@ -14,15 +12,27 @@ namespace tensortap::cli {
 namespace {
 
 Json to_json(const Analysis& analysis) {
-  Json json{{"findings", Json::array()}, {"rules", Json::array()}};
+  const Coverage& seen = analysis.rests_on;
+  Json json{{"rests_on",
+             {{"steps", seen.steps}, {"saved_steps", seen.saved_steps}, {"limits", seen.limits}}},
+            {"findings", Json::array()},
+            {"rules", Json::array()}};
   for (const Finding& finding : analysis.findings) {
     Json& entry = json["findings"].emplace_back(finding_json(finding));
     entry["advice"] = finding.advice;
     entry["consequence"] = finding.consequence;
   }
   for (const RuleOutcome& rule : analysis.rules) {
-    json["rules"].push_back({{"name", rule.name}, {"status", to_string(rule.status)}});
-    if (rule.status == RuleStatus::not_evaluated) json["rules"].back()["needs"] = rule.needs;
+    Json& entry =
+        json["rules"].emplace_back(Json{{"name", rule.name}, {"status", to_string(rule.status)}});
+    if (rule.status == RuleStatus::not_evaluated) entry["needs"] = rule.needs;
+    for (const Excuse& excuse : rule.excuses) {
+      entry["excuses"].push_back({{"tensor", excuse.tensor},
+                                  {"mode", to_string(excuse.step.mode)},
+                                  {"step", excuse.step.mode_step()},
+                                  {"worker", excuse.worker},
+                                  {"reason", excuse.reason}});
+    }
   }
   return json;
 }
@@ -51,19 +61,14 @@ std::vector<TestCase> to_cases(const Analysis& analysis) {
 }
 
 /// A job that was started a moment ago may not have made its directory yet.
-Trial wait_for_trial(const std::filesystem::path& directory) {
+Trial open_trial(const Options& options) {
+  if (!options.follow) return Trial(options.directory);
   constexpr std::chrono::seconds patience(30);
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  for (bool said = false;; std::this_thread::sleep_for(std::chrono::milliseconds(100))) {
-    try {
-      return Trial(directory);
-    } catch (const Error& error) {
-      if (typeid(error) != typeid(Error) || std::chrono::steady_clock::now() > deadline) throw;
-      if (!std::exchange(said, true))
-        warn(fmt::format("{}; waiting {} seconds for a run to begin", error.what(),
-                         patience.count()));
-    }
-  }
+  bool said = false;
+  return wait_for_trial(options.directory, patience, [&] {
+    if (!std::exchange(said, true))
+      warn(fmt::format("waiting for a run to begin in {}", options.directory));
+  });
 }
 
 Analysis run_rules(Trial& trial, const std::vector<RuleChoice>& rules, const Options& options) {
@@ -85,7 +90,7 @@ Analysis run_rules(Trial& trial, const std::vector<RuleChoice>& rules, const Opt
 
 int diagnose(const Options& options) {
   const std::vector<RuleChoice> rules = choose_rules(options.rules, options.rules_file);
-  Trial trial = options.follow ? wait_for_trial(options.directory) : Trial(options.directory);
+  Trial trial = open_trial(options);
   const Analysis analysis = run_rules(trial, rules, options);
   if (options.json()) {
     print_json(to_json(analysis));
@@ -96,7 +101,7 @@ int diagnose(const Options& options) {
     print_diagnosis(analysis);
   }
   if (analysis.inconclusive) {
-    warn(options.rules.empty() ? "no rule could be evaluated"
+    warn(options.rules.empty() ? "no rule could be evaluated on what the trial holds"
                                : "a rule that was asked for could not be evaluated");
     return could_not_do_it;
   }

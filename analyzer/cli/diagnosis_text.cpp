@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <set>
+
 #include <tensortap/scope.hpp>
 
 #include "output.hpp"
@@ -90,24 +92,23 @@ void print_notes(Findings notes) {
 
 void print_rules(const Analysis& analysis) {
   std::vector<std::string> passed;
-  std::map<std::string, std::vector<std::string>> by_need;
+  std::vector<std::string> lacks;
   for (const RuleOutcome& rule : analysis.rules) {
     if (rule.status == RuleStatus::passed) passed.push_back(rule.name);
-    if (rule.status == RuleStatus::not_evaluated) by_need[rule.needs].push_back(rule.name);
+    if (rule.status == RuleStatus::not_evaluated)
+      lacks.push_back(fmt::format("{} needs {}", rule.name, rule.needs));
   }
-  std::vector<std::string> lacks;
-  lacks.reserve(by_need.size());
-  for (const auto& [need, rules] : by_need) {
-    lacks.push_back(
-        fmt::format("{} need{} {}", fmt::join(rules, " and "), rules.size() > 1 ? "" : "s", need));
-  }
-  std::ranges::sort(lacks);
   if (passed.size() > most_others_named) {
     print_line(fmt::format("Passed: {} rules.", passed.size()));
   } else if (!passed.empty()) {
     print_line(fmt::format("Passed: {}.", fmt::join(passed, ", ")));
   }
-  if (!lacks.empty()) print_paragraph(fmt::format("Not evaluated: {}.", fmt::join(lacks, "; ")), 0);
+  if (lacks.size() > most_others_named) {
+    print_line(
+        fmt::format("Not evaluated: {} rules; --format json says what each needs.", lacks.size()));
+  } else if (!lacks.empty()) {
+    print_paragraph(fmt::format("Not evaluated: {}.", fmt::join(lacks, "; ")), 0);
+  }
 }
 
 }  // namespace
@@ -127,12 +128,15 @@ void print_finding(const Finding& finding) {
 }
 
 void print_diagnosis(const Analysis& analysis) {
+  const std::vector<std::string>& limits = analysis.rests_on.limits;
+  print_paragraph(fmt::to_string(fmt::join(limits, " ")), 0);
   const auto first_note = std::ranges::find(analysis.findings, Severity::note, &Finding::severity);
   print_faults({analysis.findings.begin(), first_note});
   print_notes({first_note, analysis.findings.end()});
   print_line();
   if (!analysis.found_fault() && !analysis.inconclusive)
-    print_coloured("Nothing went wrong.", Colour::green);
+    print_coloured(limits.empty() ? "Nothing went wrong." : "Nothing went wrong in what was seen.",
+                   Colour::green);
   print_rules(analysis);
 }
 

@@ -7,13 +7,14 @@ import bisect
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from pathlib import Path
 
 from . import _core
 from ._core import Analysis, Finding
 from .exceptions import (
     RuleEvaluationConditionMet,
+    StepNotYetAvailable,
     StepUnavailable,
     TensorUnavailable,
     TensorUnavailableForStep,
@@ -21,6 +22,7 @@ from .exceptions import (
 from .trials import Trial, create_trial
 
 _POLL_SECONDS = 0.2
+_LACKS = (StepUnavailable, TensorUnavailable, TensorUnavailableForStep)
 
 
 class Rule(abc.ABC):
@@ -56,6 +58,13 @@ def _saved_steps(trial: Trial, start: int, end: int | None) -> Iterator[int]:
         time.sleep(_POLL_SECONDS)
 
 
+def _fires(rule: Rule, step: int) -> bool:
+    for other in rule.other_trials:
+        while not other.has_passed_step(step):
+            time.sleep(_POLL_SECONDS)
+    return bool(rule.invoke_at_step(step))
+
+
 def invoke_rule(
     rule_obj: Rule, start_step: int = 0, end_step: int | None = None, raise_eval_cond: bool = False
 ) -> list[int]:
@@ -68,12 +77,9 @@ def invoke_rule(
     evaluated = False
     lack: Exception | None = None
     for step in _saved_steps(rule_obj.base_trial, start_step, end_step):
-        for other in rule_obj.other_trials:
-            while not other.has_passed_step(step):
-                time.sleep(_POLL_SECONDS)
         try:
-            fires = rule_obj.invoke_at_step(step)
-        except (StepUnavailable, TensorUnavailable, TensorUnavailableForStep) as error:
+            fires = _fires(rule_obj, step)
+        except _LACKS as error:
             lack = error
             continue
         evaluated = True
@@ -88,17 +94,18 @@ def invoke_rule(
     return fired
 
 
-def _judge(rule: Rule) -> _core.RuleChoice:
-    trial = rule.base_trial
-    steps = trial.steps()
-    fired, needs = [], "" if steps else "a saved step"
-    try:
-        fired = invoke_rule(rule, end_step=steps[-1] + 1) if steps else []
-    except (StepUnavailable, TensorUnavailable, TensorUnavailableForStep) as error:
-        needs = f"what the trial lacks: {error}"
-    first = trial.step(fired[0]) if fired else None
-    message = f"{rule.rule_name} fires at {len(fired)} of {len(steps)} saved steps."
-    return _core.RuleChoice.judged(rule.rule_name, rule.advice, first, message, needs)
+def _own(rule: Rule, steps: Container[int] | None = None) -> _core.RuleChoice:
+    """Has the engine call `rule` at each step, or only at `steps`."""
+
+    def invoke(step: int) -> bool | str | None:
+        if steps is not None and step not in steps:
+            return None
+        try:
+            return _fires(rule, step)
+        except (*_LACKS, StepNotYetAvailable) as error:
+            return str(error)
+
+    return _core.RuleChoice.in_python(rule.rule_name, rule.advice, invoke)
 
 
 def analyze(
@@ -110,12 +117,13 @@ def analyze(
 ) -> Analysis:
     """The diagnosis of `trial-analyze DIR`, with `rules` as `--rule` takes them, or else all.
 
-    What `own_rules` find is ranked with the rest.
+    `own_rules` run beside them, and what they find is ranked with the rest.
     """
     if not isinstance(trial, Trial):
         trial = create_trial(trial)
-    choices = _choose(rules, rules_file) + [_judge(rule) for rule in own_rules]
-    return _core.analyze(trial._current(), choices)
+    # A rule refreshes a live trial as it reads, so it is held to the steps that there are now.
+    own = [_own(rule, set(rule.base_trial.steps())) for rule in own_rules]
+    return _core.analyze(trial._current(), _choose(rules, rules_file) + own)
 
 
 def follow(
@@ -123,11 +131,13 @@ def follow(
     rules: str | Iterable[str] = (),
     *,
     rules_file: str | os.PathLike[str] = "",
+    own_rules: Iterable[Rule] = (),
     stop: bool = False,
     report: Callable[[Finding], None] = print,
 ) -> Analysis:
     """Like `trial-analyze DIR --follow`: reports as the run goes, and returns when it is over."""
-    return _core.follow(Path(path), _choose(rules, rules_file), stop, report)
+    choices = _choose(rules, rules_file) + [_own(rule) for rule in own_rules]
+    return _core.follow(Path(path), choices, stop, report)
 
 
 def _choose(rules: str | Iterable[str], file: str | os.PathLike[str]) -> list[_core.RuleChoice]:

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <chrono>
+
 #include <tensortap/rule.hpp>
 
 namespace tensortap {
@@ -37,22 +39,36 @@ struct RuleOutcome {
   RuleStatus status;
   /// What it needs, if it was not evaluated.
   std::string needs;
+  /// One for each tensor and reason.
+  std::vector<Excuse> excuses{};
+};
+
+/// What a verdict rests on.
+struct Coverage {
+  /// The run's steps up to the last that was saved, and how many of them were saved.
+  int64_t steps = 0;
+  int64_t saved_steps = 0;
+  /// A sentence for each thing that the rules could not see, such as "No loss was saved."
+  std::vector<std::string> limits{};
 };
 
 /// What the rules made of a trial.
 struct Analysis {
-  /// Causes by step and order of execution, each followed by its consequences. Notes come last.
+  Coverage rests_on;
+  /// Errors, then warnings, then notes. Causes are in order of step and execution, and each is
+  /// followed by its consequences.
   std::vector<Finding> findings;
   std::vector<RuleOutcome> rules;
-  /// No rule could be evaluated, or one that was asked for by name could not.
+  /// The trial has too little to judge, or a rule that was asked for by name lacked its data.
   bool inconclusive = false;
 
   /// Whether any finding is a warning or an error.
   bool found_fault() const;
 };
 
-/// Runs `rules`, or every built-in rule if none is given, over each worker's steps. Gaps in the
-/// trial are findings too. `progress` is told now and then what share is done.
+/// Runs `rules`, or every built-in rule if none is given, over each worker's steps. A run that
+/// crashed or was killed, a missing worker and a gap in the trial are findings too. `progress` is
+/// told now and then what share is done.
 Analysis analyze(const Trial& trial, std::vector<RuleChoice> rules = {},
                  const std::function<void(double)>& progress = {});
 
@@ -64,6 +80,12 @@ struct FollowOptions {
   /// Called before each wait for more steps. It may throw to give up.
   std::function<void()> waiting{};
 };
+
+/// Opens the trial of a run that may not have begun. It waits for as long as a hook has reserved
+/// the directory, and otherwise for `patience`, and then throws as Trial's constructor does.
+/// `waiting` is called before each wait, and may throw to give up.
+Trial wait_for_trial(const std::filesystem::path& directory, std::chrono::seconds patience,
+                     const std::function<void()>& waiting);
 
 /// Like `analyze`, but keeps refreshing the trial until its run has ended or died.
 Analysis follow(Trial& trial, const std::vector<RuleChoice>& rules, const FollowOptions& options);

@@ -7,7 +7,7 @@
 
 namespace tensortap {
 
-/// A note is something that healthy runs show too.
+/// A note is worth a look, but may well be intended.
 enum class Severity : uint8_t { note, warning, error };
 
 /// The enumerator's own name.
@@ -32,8 +32,23 @@ struct Finding {
   bool consequence = false;
   /// Further steps may take it back, so it is not reported while the run goes on.
   bool provisional = false;
-  /// It explains nothing that begins after this global step.
+  /// The global step up to which it lasted. It explains no error that begins later.
   int64_t last_step = std::numeric_limits<int64_t>::max();
+  /// It came from outside the model, as a NaN in a batch does, so no other finding explains it.
+  bool from_outside = false;
+  /// If healthy runs show it too, why. It is then listed as an Excuse, unless its rule was asked
+  /// for by name.
+  std::string excuse{};
+};
+
+/// Why a rule let one tensor pass although it met the rule's criterion.
+struct Excuse {
+  std::string tensor;
+  /// Where it was first needed.
+  Step step;
+  std::string reason;
+  /// The engine fills this in.
+  std::string worker{};
 };
 
 }  // namespace tensortap

@@ -13,6 +13,9 @@ struct Verdict {
   std::vector<Finding> findings{};
   /// If the rule lacked its data, what it needs. It has then not passed.
   std::string needs{};
+  std::vector<Excuse> excuses{};
+  /// A sentence on what the rule could not tell, if that limits the whole diagnosis.
+  std::string limit{};
 };
 
 /// Judges one worker's steps, which it is given in order.
@@ -59,10 +62,6 @@ struct RuleSpec {
   std::string advice;
   std::vector<Parameter> parameters;
   std::function<std::unique_ptr<Rule>(const RuleParameters&)> create;
-  /// It sees effects and not causes, so any other fault explains its findings.
-  bool symptom = false;
-  /// The rules whose findings explain its own, if they began no later and had not ended.
-  std::vector<std::string> follows_from{};
   /// One instance is given the steps of every worker, each worker's in order, and names the worker
   /// in its findings.
   bool across_workers = false;

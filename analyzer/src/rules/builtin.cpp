@@ -8,8 +8,8 @@ const std::vector<RuleSpec>& builtin_rules() {
   // Of findings that begin at the same tensor and step, the earlier rule's comes first.
   static const std::vector<RuleSpec> rules{
       exploding_tensor(),
-      spike(),
       divergence(),
+      spike(),
       gradients_not_cleared(),
       softmax_before_loss(),
       wrong_mode(),

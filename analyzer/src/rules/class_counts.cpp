@@ -115,15 +115,12 @@ ClassTally& ClassCounts::current(const Step& step) {
 void ClassCounts::observe(const StepView& view) {
   const Record* labels = first_whole(labels_.of(view));
   if (labels == nullptr) return;
-  const auto read = [&](const Record& record) {
-    return trial_->tensor(view.info(record).name)
-        .value(view.step.global_step(), Mode::global, view.worker, 0);
-  };
-  const Classes truth = classes_of_labels(read(*labels));
+  const Classes truth = classes_of_labels(view.first_part(*labels));
   if (truth.empty()) return;
   const Record* predictions = first_whole(predictions_.of(view));
-  const Classes guesses =
-      predictions == nullptr ? Classes() : classes_of_predictions(read(*predictions), truth.size());
+  const Classes guesses = predictions == nullptr
+                              ? Classes()
+                              : classes_of_predictions(view.first_part(*predictions), truth.size());
   ClassTally& tally = current(view.step);
   const bool trains = may_train(view.step.mode);
   if (!tally.start) tally.start = view.finding(*labels);

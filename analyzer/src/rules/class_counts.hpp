@@ -1,6 +1,6 @@
 #pragma once
 
-#include "selection.hpp"
+#include "detectors/selection.hpp"
 
 namespace tensortap {
 
@@ -24,7 +24,6 @@ class ClassCounts {
 
   explicit ClassCounts(const RuleParameters& parameters);
 
-  void begin(const Trial& trial) { trial_ = &trial; }
   void observe(const StepView& view);
 
   /// Of all training steps, or of all steps if none trained.
@@ -36,7 +35,6 @@ class ClassCounts {
   /// The tally that the step's predictions go to.
   ClassTally& current(const Step& step);
 
-  const Trial* trial_ = nullptr;
   Selection labels_;
   Selection predictions_;
   ClassTally training_;

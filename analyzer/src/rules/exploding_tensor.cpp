@@ -1,8 +1,8 @@
 #include <fmt/format.h>
 
 #include "builtin.hpp"
+#include "detectors/selection.hpp"
 #include "non_finite.hpp"
-#include "selection.hpp"
 
 namespace tensortap {
 namespace {
@@ -20,10 +20,10 @@ class ExplodingTensor : public Rule {
   void observe(const StepView& view) override {
     if (!findings_.empty()) return look_for_spoilt_buffer(view);
     evaluated_ |= !selection_.of(view).empty();
-    const Record* overflow = view.facts.all_finite ? nullptr : look_for_fault(view);
+    const Record* overflow = view.run.all_finite ? nullptr : look_for_fault(view);
     for (const Record& buffer : view.of(Role::buffer))
       state_of(histories_, buffer).was_finite |= buffer.stats.all_finite();
-    if (!view.facts.largest_gradient || !findings_.empty()) return;
+    if (!view.run.largest_gradient || !findings_.empty()) return;
     gradients_were_finite_ =
         std::ranges::all_of(view.of(Role::gradient), &Stats::all_finite, &Record::stats);
     count_overflows(view, overflow);
@@ -71,7 +71,7 @@ class ExplodingTensor : public Rule {
     if (stats.nan_count == 0 && (only_nan_ || stats.inf_count() == 0)) return Sign::none;
     if (selection_.is_users()) return Sign::fault;
     const Role role = view.info(record).role;
-    if (gradient_roles.has(role) && view.facts.loss_scaled) return Sign::scaled_overflow;
+    if (gradient_roles.has(role) && view.run.loss_scaled) return Sign::scaled_overflow;
     if (stats.nan_count > 0) return Sign::fault;
     // Masks hold -inf, and running minima and best-so-far values start out infinite.
     const History& history = state_of(histories_, record);
@@ -161,12 +161,10 @@ RuleSpec exploding_tensor() {
               "A NaN or an infinity appears, or gradients keep overflowing under a loss "
               "scale. What produced it is named, and not what passed it on.",
           .advice =
-              "Look at what produced this tensor: a log, root or division out of range, or "
-              "growth from a learning rate that is too high.",
+              "Look at what produced this tensor, for a log, root, division or exponential out of "
+              "range.",
           .parameters = Selection::with_parameters({{"only_nan", "false", "pass over infinities"}}),
-          .create = create_rule<ExplodingTensor>,
-          .follows_from = {"divergence", "spike", "gradients_not_cleared", "weight_update_ratio",
-                           "poor_weight_initialization"}};
+          .create = create_rule<ExplodingTensor>};
 }
 
 }  // namespace tensortap

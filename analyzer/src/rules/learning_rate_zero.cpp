@@ -7,28 +7,34 @@
 namespace tensortap {
 namespace {
 
+/// A cosine that has run past its end touches zero, which is this share of its peak, and comes
+/// back the way that it went, to within the second share.
+constexpr double exactly_zero = 1e-12;
+constexpr double mirrored = 1e-3;
+
 /// One optimizer's largest learning rate over time.
 struct Schedule {
-  /// Both shares are of the peak so far.
-  void add(const Finding& here, double rate, double threshold) {
-    constexpr double exactly_zero = 1e-12;
-    // A cosine that has run past its end touches zero and comes back the way that it went.
-    if (steps > 2 && !bounced && last <= exactly_zero * peak && rate > 0 &&
-        std::abs(rate - before_last) <= 1e-3 * rate) {
-      bounced = true;
-    }
+  void add(const StepView& view, const Record& record, double threshold) {
+    const double rate = record.stats.max;
+    bounced |= zero && last <= exactly_zero * peak && rate > last &&
+               std::abs(rate - before_last) <= mirrored * rate;
+    if (rate > peak || name.empty()) name = view.info(record).name;
     peak = std::max(peak, rate);
     if (!bounced && rate > threshold * peak) zero.reset();
-    if (!zero && rate <= threshold * peak) zero = here;
+    if (!zero && rate <= threshold * peak) {
+      zero = view.finding(record);
+      zero->tensor = name;
+      zero->message = fmt::format("{} has fallen from {:.3g} to {:.3g}", name, peak, rate);
+    }
     before_last = std::exchange(last, rate);
-    last_step = here.step.mode_step();
-    ++steps;
+    last_step = view.step.counters.trained();
   }
 
+  /// Of the group that had the highest rate.
+  std::string name;
   double peak = 0;
   double last = 0;
   double before_last = 0;
-  size_t steps = 0;
   int64_t last_step = 0;
   bool bounced = false;
   /// Where it came to zero, unless it has since been raised on purpose.
@@ -51,7 +57,7 @@ class LearningRateZero : public Rule {
       });
       const Record& largest = *std::ranges::max_element(
           first, end, {}, [](const Record& rate) { return rate.stats.max; });
-      schedules_[optimizer].add(view.finding(*first), largest.stats.max, threshold_);
+      schedules_[optimizer].add(view, largest, threshold_);
       first = end;
     }
   }
@@ -60,17 +66,15 @@ class LearningRateZero : public Rule {
     Verdict verdict{.needs = schedules_.empty() ? "a wrapped optimizer" : ""};
     for (const auto& [optimizer, schedule] : schedules_) {
       if (!schedule.zero) continue;
-      const int64_t left = schedule.last_step - schedule.zero->step.mode_step();
+      const int64_t left = schedule.last_step - schedule.zero->step.counters.trained();
       if (static_cast<double>(left) <
           std::max(least_, share_ * static_cast<double>(schedule.last_step)))
         continue;
       Finding& finding = verdict.findings.emplace_back(*schedule.zero);
-      finding.message =
-          schedule.peak == 0
-              ? fmt::format("{} is zero in all {} steps.", finding.tensor, left + 1)
-              : fmt::format("{} has fallen from {:.3g} to zero with {} steps still to go{}.",
-                            finding.tensor, schedule.peak, left,
-                            schedule.bounced ? ", and then rises again" : "");
+      finding.message = schedule.peak == 0
+                            ? fmt::format("{} is zero in all {} steps.", finding.tensor, left + 1)
+                            : fmt::format("{} with {} steps still to go{}.", finding.message, left,
+                                          schedule.bounced ? ", and then rises again" : "");
     }
     return verdict;
   }

@@ -42,11 +42,14 @@ std::string damage_of(const Stats& stats) {
 Finding describe_non_finite(const StepView& view, const Record& record) {
   const TensorInfo& info = view.info(record);
   Finding finding =
-      view.finding(record, fmt::format("{} has {}, and is the first tensor to have any.", info.name,
-                                       damage_of(record.stats)));
+      view.finding(record, fmt::format("{} has {}, and is the first saved tensor to go bad.",
+                                       info.name, damage_of(record.stats)));
+  if (view.run.unbroken_since == view.step.global_step() && view.run.unbroken_since > 0)
+    finding.message += " The step before was not saved, so it may have begun earlier.";
   const Record* before = view.before(record);
   if (info.role == Role::input) {
     finding.message += " It came in with the batch.";
+    finding.from_outside = true;
     finding.advice =
         "Check the data and its preprocessing. The flight recorder can keep the batch.";
   } else if (info.role == Role::weight || info.role == Role::bias) {
@@ -64,10 +67,16 @@ Finding describe_non_finite(const StepView& view, const Record& record) {
 
 Finding describe_backward_fault(const StepView& view, const Record& gradient) {
   Finding finding = describe_non_finite(view, gradient);
-  finding.advice =
-      "The forward pass was finite. Look for a root, power, log or norm at zero, and "
-      "for an overflow in the branch that `where` discards.";
   const Record* layer = last_finite_layer(view, gradient);
+  if (layer == nullptr && view.of(Role::loss).empty()) {
+    finding.message += " No loss was saved, so it may have begun in the loss.";
+    finding.advice =
+        "Pass the loss to record_loss, and look in it for a log or a division at zero.";
+    return finding;
+  }
+  finding.advice =
+      "It arose in the backward pass. Look for a root, power, log or norm at zero, and for an "
+      "overflow in the branch that `where` discards.";
   if (layer == nullptr) return finding;
   const TensorInfo& info = view.info(*layer);
   if (is_harmless(info)) {

@@ -5,10 +5,14 @@
 #include <tensortap/text.hpp>
 
 #include "builtin.hpp"
-#include "streaks.hpp"
+#include "detectors/band.hpp"
 
 namespace tensortap {
 namespace {
+
+/// How nearly probabilities add up to 1, in 16 bits and in 32 or more.
+constexpr double narrow_tolerance = 5e-3;
+constexpr double wide_tolerance = 1e-4;
 
 bool applies_softmax(std::string_view operation) {
   return squashed(operation) == "logsoftmax" || operation == "cross_entropy_loss";
@@ -17,7 +21,8 @@ bool applies_softmax(std::string_view operation) {
 /// Whether the elements add up to 1 along some axis.
 bool adds_up_to_one(const StepView& view, const Record& record) {
   const double length = static_cast<double>(record.stats.count) / record.stats.sum;
-  const double tolerance = size_of(record.dtype) < sizeof(float) ? 5e-3 : 1e-4;
+  const double tolerance =
+      size_of(record.dtype) < sizeof(float) ? narrow_tolerance : wide_tolerance;
   return std::ranges::any_of(view.reader.shape(record), [&](int64_t size) {
     return size > 1 && std::abs(length / static_cast<double>(size) - 1) < tolerance;
   });
@@ -30,10 +35,11 @@ bool comes_from_sigmoid(const StepView& view, const Record& record) {
   });
 }
 
+/// Its series is 0 unless the logits of a loss are probabilities, and then says of which kind.
 class SoftmaxBeforeLoss : public Rule {
  public:
-  explicit SoftmaxBeforeLoss(const RuleParameters& parameters)
-      : streaks_(parameters.count("num_steps"), 1) {}
+  explicit SoftmaxBeforeLoss(const RuleParameters& given)
+      : band_({.most = 0, .steps = given.count("num_steps")}) {}
 
   void observe(const StepView& view) override {
     if (layout_ != view.layout.serial) find_logits(view);
@@ -42,7 +48,8 @@ class SoftmaxBeforeLoss : public Rule {
       const bool squashed =
           record.stats.min >= 0 && record.stats.max <= 1 &&
           (softmax ? adds_up_to_one(view, record) : comes_from_sigmoid(view, record));
-      streaks_.observe(view, record, squashed, softmax ? 1 : 0);
+      if (has_statistics(record))
+        band_.add(view, record, !squashed ? 0 : softmax ? by_softmax : by_sigmoid);
     }
   }
 
@@ -50,12 +57,15 @@ class SoftmaxBeforeLoss : public Rule {
     const auto describe = [](const Streak& streak, Finding& finding) {
       finding.message = fmt::format(
           "{}, the loss's input, already holds probabilities, and the loss applies {} to it again.",
-          finding.tensor, streak.value != 0 ? "softmax" : "a sigmoid");
+          finding.tensor, streak.value == by_softmax ? "softmax" : "a sigmoid");
     };
-    return streaks_.verdict(describe, "a loss on logits");
+    return band_.verdict(describe, "a loss on logits");
   }
 
  private:
+  static constexpr double by_softmax = 1;
+  static constexpr double by_sigmoid = 2;
+
   /// Of a layer's output and the model's that are one tensor, it keeps the model's.
   void find_logits(const StepView& view) {
     layout_ = view.layout.serial;
@@ -74,7 +84,7 @@ class SoftmaxBeforeLoss : public Rule {
     }
   }
 
-  Streaks streaks_;
+  Band band_;
   uint64_t layout_ = 0;
   /// The rows that are taken for logits, and whether by a softmax.
   std::vector<std::pair<uint32_t, bool>> logits_;

@@ -1,74 +1,48 @@
 #include <fmt/format.h>
 
-#include <cmath>
-
 #include "builtin.hpp"
-#include "selection.hpp"
+#include "detectors/excuses.hpp"
+#include "detectors/level.hpp"
 
 namespace tensortap {
 namespace {
 
-/// What goes wrong within this many steps of a spike is put down to it.
-constexpr int64_t aftermath = 50;
-
-/// The recent and the past course of a positive number.
-struct Course {
-  /// Later values weigh more, with a memory of about `window` steps.
-  void add(double value, size_t window) {
-    const double weight = 1 / static_cast<double>(std::min(++steps, window));
-    mean += weight * (value - mean);
-    if (last > 0 && value > 0)
-      log_variance += weight * (std::pow(std::log(value / last), 2) / 2 - log_variance);
-    last = value;
-    peak_mean = std::max(peak_mean, mean);
-    highest = std::max(highest, value);
-  }
-  /// The spread is that of the logarithm, since small batches give long tails, and is taken from
-  /// step to step, so that a trend does not count.
-  double sigmas(double value) const { return std::log(value / mean) / std::sqrt(log_variance); }
-
-  size_t steps = 0;
-  double last = 0;
-  double mean = 0;
-  double log_variance = 0;
-  double peak_mean = 0;
-  double highest = 0;
-  bool ever_negative = false;
-};
+/// A value is elevated at this many times a level. A spike is so even beside the highest value.
+constexpr double elevated = 2;
+/// At this many times `factor`, a value is a spike however noisy its series is.
+constexpr double beyond_any_noise = 20;
+/// In a GAN each loss swings as the other network learns, so `factor` is this many times higher.
+constexpr double allowance_for_swings = 10;
+/// An input or a layer has grown if its root mean square is this many times its largest so far.
+constexpr double growth = 3;
+/// Spikes within this many steps of one are part of it.
+constexpr int64_t one_episode = 50;
+constexpr size_t most_findings = 100;
 
 class Spike : public Rule {
  public:
-  explicit Spike(const RuleParameters& parameters)
-      : factor_(parameters.number("factor")),
-        sigmas_(parameters.number("sigmas")),
-        window_(parameters.count("window", 2)),
-        history_(parameters.count("num_steps", 2)) {}
+  explicit Spike(const RuleParameters& given)
+      : factor_(given.number("factor")),
+        sigmas_(given.number("sigmas")),
+        window_(given.count("window", 2)),
+        history_(given.count("num_steps", 2)) {}
 
   void observe(const StepView& view) override {
     if (!may_train(view.step.mode) || view.step.update == Update::skipped) return;
-    const Record* grown = first_to_grow(view);
-    const bool odd_batch = grown != nullptr && view.info(*grown).role == Role::input;
+    measure_growth(view);
     bool loss_jumped = false;
     for (const Record& loss : view.of(Role::loss)) {
-      Course& course = state_of(losses_, loss);
+      if (view.state(loss).is_signed || !has_statistics(loss)) continue;
       const double value = loss.stats.get(Statistic::mean);
-      loss_jumped |= value > 2 * course.mean && course.sigmas(value) > sigmas_ / 2;
-      // A loss that can be negative has no natural zero to measure its level from.
-      course.ever_negative |= value < 0;
-      if (!course.ever_negative && is_spike(view, course, value, odd_batch))
-        report(view, grown != nullptr ? *grown : loss, view.info(loss).name, value, course, true);
+      loss_jumped |= jumps(level_of(loss), value);
+      judge(view, loss, value, nullptr);
     }
-    if (view.facts.largest_gradient && view.facts.all_finite) {
-      // Optimizers that take turns each have gradients of their own.
-      const auto gradients = view.of(Role::gradient);
-      Course& course = state_of(norms_, gradients.front());
-      const double norm = view.facts.gradient_norm;
-      if (is_spike(view, course, norm, odd_batch)) {
-        report(view, grown != nullptr ? *grown : largest_gradient(view), "The gradient norm", norm,
-               course, grown != nullptr || loss_jumped || view.of(Role::loss).empty());
-      }
+    if (view.run.largest_gradient && view.run.all_finite) {
+      // Optimizers that take turns each have gradients of their own, and so a series of their own.
+      const bool alone = grown_ == nullptr && !loss_jumped && !view.of(Role::loss).empty();
+      judge(view, view.of(Role::gradient).front(), view.norm(Derived::gradient_norm),
+            alone ? excused::gradients_alone : nullptr);
     }
-    remember_sizes(view);
   }
 
   Verdict verdict() const override {
@@ -78,72 +52,88 @@ class Spike : public Rule {
   }
 
  private:
-  static constexpr size_t most_findings = 100;
+  Level& level_of(const Record& series) {
+    return levels_.try_emplace(series.tensor, window_).first->second;
+  }
 
-  /// Adds the value to its course unless it is a spike.
-  bool is_spike(const StepView& view, Course& course, double value, bool odd_batch) {
-    if (!std::isfinite(value)) return false;
-    const bool judged = course.steps >= history_ && course.mean > 0;
+  /// Half the evidence of a spike, which is enough beside a second sign.
+  bool jumps(const Level& level, double value) const {
+    return value > elevated * level.recent && level.sigmas(value) > sigmas_ / 2;
+  }
+
+  /// `series` is a loss, or the first of the gradients whose norm `value` is.
+  void judge(const StepView& view, const Record& series, double value, Reason excuse) {
+    if (!std::isfinite(value)) return;
+    Level& level = level_of(series);
+    const int64_t step = view.step.global_step();
+    const bool in_episode =
+        !findings_.empty() && step <= findings_.back().step.global_step() + one_episode;
+    if (in_episode && series.tensor == spiked_ && value <= elevated * level_before_)
+      findings_.back().last_step = std::min(findings_.back().last_step, step - 1);
+    const bool judged = level.steps >= history_ && level.recent > 0;
     evaluated_ |= judged;
-    // Adversaries throw each other about.
-    const double factor = factor_ * (view.facts.optimizers > 1 ? 10 : 1);
-    const double sigmas = course.sigmas(value);
-    const bool high = value > factor * course.peak_mean && value > 2 * course.highest &&
-                      (sigmas > sigmas_ || value > 20 * factor * course.peak_mean);
-    const bool spike =
-        judged && (high || (odd_batch && value > 2 * course.mean && sigmas > sigmas_ / 2));
+    const bool swings = view.run.optimizers_take_turns || view.run.moving_target;
+    const double factor = factor_ * (swings ? allowance_for_swings : 1);
+    const bool unusual = level.sigmas(value) > sigmas_;
+    const bool over_all = value > factor * level.peak && value > elevated * level.highest &&
+                          (unusual || value > beyond_any_noise * factor * level.peak);
+    // A loss that has fallen far can spike without passing its first values.
+    const bool relapses = view.info(series).role == Role::loss && unusual &&
+                          value > level.relapse() && value > factor * level.recent &&
+                          value > elevated * level.recent_highest;
+    const bool odd_batch =
+        grown_ != nullptr && view.info(*grown_).role == Role::input && jumps(level, value);
+    if (!judged || (!over_all && !relapses && !odd_batch)) return level.add(value);
+    if (!over_all && !odd_batch && small_batch_) excuse = excused::small_batch;
+    const bool graver = in_episode && excuse == nullptr && !findings_.back().excuse.empty();
+    if ((!in_episode || graver) && findings_.size() < most_findings)
+      report(view, series, value, level.recent, excuse);
     // A level that lasts becomes the new normal.
-    if (!spike || follows_last_spike(view)) course.add(value, window_);
-    return spike;
+    if (in_episode && step > findings_.back().step.global_step()) level.add(value);
   }
 
-  bool follows_last_spike(const StepView& view) const {
-    return !findings_.empty() && view.step.global_step() <= findings_.back().last_step &&
-           view.step.global_step() > findings_.back().step.global_step();
-  }
-
-  /// The first input or layer to be several times as large as it has ever been.
-  const Record* first_to_grow(const StepView& view) {
-    for (const Role role : {Role::input, Role::layer_output}) {
-      for (const Record& record : view.of(role)) {
-        const double before = state_of(largest_squares_, record);
-        if (mean_square(record.stats) > 9 * before && before > 0 && is_floating(record.dtype))
-          return &record;
-      }
-    }
-    return nullptr;
-  }
-
-  void remember_sizes(const StepView& view) {
+  /// Finds the step's first input or layer that has grown.
+  void measure_growth(const StepView& view) {
+    grown_ = nullptr;
     for (const Role role : {Role::input, Role::layer_output}) {
       for (const Record& record : view.of(role)) {
         double& largest = state_of(largest_squares_, record);
-        largest = std::max(largest, mean_square(record.stats));
+        const double square = finite_mean_square(record.stats);
+        if (square > growth * growth * largest && largest > 0 && grown_ == nullptr &&
+            is_floating(record.dtype)) {
+          grown_ = &record;
+          grown_by_ = std::sqrt(square / largest);
+        }
+        largest = std::max(largest, square);
       }
     }
+    const int64_t size =
+        view.of(Role::input).empty() ? 0 : view.of(Role::input).front().stats.count;
+    small_batch_ = 2 * size < std::exchange(batch_size_, size);
   }
 
-  static const Record& largest_gradient(const StepView& view) {
+  void report(const StepView& view, const Record& series, double value, double before,
+              Reason excuse) {
+    const bool is_loss = view.info(series).role == Role::loss;
     const auto gradients = view.of(Role::gradient);
-    return *std::ranges::max_element(
-        gradients, {}, [](const Record& gradient) { return gradient.stats.get(Statistic::l2); });
-  }
-
-  void report(const StepView& view, const Record& where, std::string_view what, double value,
-              const Course& course, bool grave) {
-    const bool enough =
-        findings_.size() >= most_findings ||
-        (!findings_.empty() && view.step.global_step() <= findings_.back().last_step);
-    if (enough && (!grave || findings_.back().severity != Severity::note)) return;
+    const auto norm = [](const Record& gradient) { return gradient.stats.get(Statistic::l2); };
+    const Record& where = grown_ != nullptr ? *grown_
+                          : is_loss         ? series
+                                            : *std::ranges::max_element(gradients, {}, norm);
     Finding& finding = findings_.emplace_back(view.finding(
-        where, fmt::format("{} jumps to {:.3g}, from about {:.3g}.", what, value, course.mean)));
-    finding.last_step = view.step.global_step() + aftermath;
-    if (!grave) finding.severity = Severity::note;
-    if (forward_roles.has(view.info(where).role)) {
-      finding.message += fmt::format(
-          " The first to grow is {}, at {:.3g} times its largest size so far.", finding.tensor,
-          std::sqrt(mean_square(where.stats) / largest_squares_[where.tensor]));
-    }
+        where, fmt::format("{} jumps to {:.3g}, from about {:.3g}.",
+                           is_loss ? view.info(series).name : "The gradient norm", value, before)));
+    finding.last_step = view.step.global_step() + one_episode;
+    if (excuse != nullptr) finding.excuse = excuse;
+    spiked_ = series.tensor;
+    level_before_ = before;
+    if (grown_ == nullptr) return;
+    finding.message +=
+        fmt::format(" The first to grow is {}, at {:.3g} times its largest size so far.",
+                    finding.tensor, grown_by_);
+    finding.advice = view.info(where).role == Role::input
+                         ? "Look at this step's batch, and how it was scaled."
+                         : "Look at what this layer computes, and at its last update.";
   }
 
   double factor_;
@@ -152,10 +142,17 @@ class Spike : public Rule {
   size_t history_;
   bool evaluated_ = false;
   // These go by tensor.
-  std::vector<Course> losses_;
-  std::vector<Course> norms_;
+  std::map<uint32_t, Level> levels_;
   std::vector<double> largest_squares_;
+  // These are about the present step.
+  const Record* grown_ = nullptr;
+  double grown_by_ = 0;
+  int64_t batch_size_ = 0;
+  bool small_batch_ = false;
   std::vector<Finding> findings_;
+  /// The series of the last finding, and its level before that.
+  uint32_t spiked_ = 0;
+  double level_before_ = 0;
 };
 
 }  // namespace
@@ -164,18 +161,18 @@ RuleSpec spike() {
   return {.name = "spike",
           .severity = Severity::warning,
           .criterion =
-              "The loss or the gradient norm is far above its rolling spread, its highest "
-              "earlier level and twice its highest earlier value. If the input tripled, "
-              "twice the present level is enough. A spike in the gradients alone is a note.",
+              "The loss or the gradient norm is far above its rolling spread and its highest "
+              "earlier level. The recent level is enough for a loss that gives back a third of its "
+              "gain, and "
+              "twice that level if the input tripled. A spike in the gradients alone is excused.",
           .advice =
-              "If an input grew, look at that batch. Otherwise clip the gradients, or lower "
-              "the learning rate.",
-          .parameters = {{"factor", "5", "times the highest earlier level"},
+              "Look at this step's labels. If they are sound, clip the gradients or lower the "
+              "learning rate.",
+          .parameters = {{"factor", "5", "times the earlier level"},
                          {"sigmas", "6", "rolling standard deviations of the logarithm"},
                          {"window", "50", "steps in the rolling mean and spread"},
                          {"num_steps", "5", "saved steps before the first is judged"}},
-          .create = create_rule<Spike>,
-          .follows_from = {"divergence", "gradients_not_cleared", "weight_update_ratio"}};
+          .create = create_rule<Spike>};
 }
 
 }  // namespace tensortap

@@ -5,6 +5,10 @@
 namespace tensortap {
 namespace {
 
+/// Passes without autograd and without a loss are evaluation only if there is at most one for this
+/// many updates. More frequent ones are part of training, as in a GAN.
+constexpr size_t updates_per_evaluation = 4;
+
 /// A layer, or a buffer of one, that acts differently in training.
 std::string mode_dependent_tensor(const Trial& trial) {
   static const Pattern layer(R"((?i)drop(out|path)|batch_?norm|stochastic_?depth)");
@@ -26,10 +30,9 @@ class WrongMode : public Rule {
     if (step.module_state == ModuleState::unknown) return;
     evaluated_ = true;
     const bool training = step.module_state == ModuleState::training;
-    updates_show_ |= step.update != Update::unseen;
     // A backward pass with no update may be after an adversarial example or a saliency map.
-    const bool learns =
-        updates_show_ ? step.update != Update::unseen : view.facts.largest_gradient.has_value();
+    const bool learns = view.run.updates_shown ? step.update != Update::unseen
+                                               : view.run.largest_gradient.has_value();
     if (may_train(step.mode) && learns) {
       ++updates_;
       if (training) {
@@ -58,15 +61,15 @@ class WrongMode : public Rule {
                                   in_eval_.count),
            .advice = "Call model.train() after each evaluation."});
     }
-    // A call without autograd before every update or two is part of training, as in a GAN.
-    if (in_train_.count > 0 && (judges_a_loss_ || 4 * in_train_.count <= updates_)) {
+    if (in_train_.count > 0 &&
+        (judges_a_loss_ || updates_per_evaluation * in_train_.count <= updates_)) {
       const std::string affected = mode_dependent_tensor(*trial_);
       verdict.findings.push_back(
           {.tensor = "",
            .step = in_train_.first,
            .order = 0,
            .message = "The model is evaluated in train mode" +
-                      (affected.empty() ? ", though no layer that minds was seen."
+                      (affected.empty() ? ", though no dropout or batch norm was seen."
                                         : ", which changes " + affected + "."),
            .severity = affected.empty() ? Severity::note : Severity::warning,
            .advice = "Call model.eval() before evaluating, so that dropout is off and batch norm "
@@ -88,7 +91,6 @@ class WrongMode : public Rule {
   size_t needed_;
   const Trial* trial_ = nullptr;
   bool evaluated_ = false;
-  bool updates_show_ = false;
   bool trained_ = false;
   size_t updates_ = 0;
   Mode last_mode_ = Mode::global;

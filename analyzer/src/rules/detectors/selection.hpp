@@ -51,6 +51,11 @@ inline bool is_first_input(const TensorInfo& info) {
   return info.role == Role::input && (info.name.ends_with("_0") || info.name == "inputs");
 }
 
+/// Whether the record describes any elements, and more than their number.
+inline bool has_statistics(const Record& record) {
+  return record.stats.count > 0 && !record.is(Record::counts_only);
+}
+
 /// A rule's state for one tensor, made when it is first asked for.
 template <typename State>
 State& state_of(std::vector<State>& by_tensor, const Record& record) {

@@ -4,7 +4,7 @@
 
 #include <tensortap/analysis.hpp>
 
-#include "fact_finder.hpp"
+#include "run_tracker.hpp"
 
 namespace tensortap {
 
@@ -23,18 +23,19 @@ class RuleRunner {
 
  private:
   struct Worker {
-    std::string name;
-    FactFinder steps;
+    RunTracker tracker;
     /// One for each choice. Those that judge across workers are the same for all.
     std::vector<std::shared_ptr<Rule>> rules{};
   };
 
-  void add_worker(const std::string& name);
-  RuleOutcome judge(size_t choice, std::vector<Finding>& findings) const;
+  Worker& worker_named(const std::string& name);
+  void judge(size_t choice, Analysis& analysis) const;
 
   const Trial& trial_;
   std::vector<RuleChoice> choices_;
+  JobReader job_;
   std::deque<Worker> workers_;
+  std::map<std::string, Worker*> by_name_;
 };
 
 }  // namespace tensortap
