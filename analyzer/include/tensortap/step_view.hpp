@@ -20,6 +20,8 @@ struct TensorState {
   /// Of a parameter or its gradient: it is one of a numbered set, such as experts, in which a step
   /// may train some members and not others.
   bool routed = false;
+  /// Of a routed parameter: it has long had no gradient, and nor have most of its set.
+  bool starved = false;
 };
 
 /// What several rules need to know about one worker's run, as of one step.

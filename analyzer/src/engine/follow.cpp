@@ -5,7 +5,6 @@
 #include <thread>
 
 #include <tensortap/stop_request.hpp>
-#include <tensortap/writer.hpp>
 
 #include "rule_runner.hpp"
 

@@ -10,6 +10,8 @@ constexpr double negligible_share = 0.01;
 /// A loss under this, and under this share of its gradient's norm, is zero but for rounding. GRPO's
 /// begins so, since only its gradient is meant to be of use.
 constexpr double rounding_error = 1e-5;
+/// An expert that has had no gradient for more steps than this is out of use.
+constexpr int64_t long_idle = 50;
 
 /// `Net_experts.#.fc.weight` for `Net_experts.12.fc.weight`.
 std::string family_of(std::string name) {
@@ -73,7 +75,7 @@ void RunTracker::read_catalog() {
     memory.family = families.try_emplace(family, families.size()).first->second;
     run_.tensors[tensor].routed = routed_families_.contains(memory.family);
   }
-  trained_at_.resize(families.size(), -1);
+  trained_at_.resize(families.size());
 }
 
 void RunTracker::lay_out(std::span<const Record> records) {
@@ -132,18 +134,17 @@ void RunTracker::follow_optimizers(const StepView& view) {
 
 /// A family is routed once a member has lost its gradient to another, and has got it back.
 void RunTracker::follow_routing(const StepView& view) {
-  const int64_t step = view.step.global_step();
+  const int64_t step = ++steps_with_gradients_;
   std::vector<Memory*> idle;
   for (const Role role : {Role::weight, Role::bias}) {
     for (const Record& parameter : view.of(role)) {
       Memory& memory = memories_[parameter.tensor];
       const Record* gradient = view.gradient_of(parameter);
       if (gradient == nullptr || gradient->stats.zero_count == gradient->stats.count) {
-        if (memory.had_gradient && !parameter.is(Record::frozen)) idle.push_back(&memory);
+        if (memory.trained_at > 0 && !parameter.is(Record::frozen)) idle.push_back(&memory);
         continue;
       }
-      memory.had_gradient = true;
-      trained_at_[memory.family] = step;
+      memory.trained_at = trained_at_[memory.family] = step;
       if (std::exchange(memory.passed_over, false) &&
           routed_families_.insert(memory.family).second) {
         for (size_t tensor = 0; tensor < memories_.size(); ++tensor)
@@ -152,6 +153,20 @@ void RunTracker::follow_routing(const StepView& view) {
     }
   }
   for (Memory* memory : idle) memory->passed_over |= trained_at_[memory->family] == step;
+  if (!routed_families_.empty()) find_starved(view);
+}
+
+void RunTracker::find_starved(const StepView& view) {
+  const auto is_idle = [&](const Record& weight) {
+    return steps_with_gradients_ - memories_[weight.tensor].trained_at > long_idle && !weight.is(Record::frozen);
+  };
+  std::vector<int64_t> idle_majority(trained_at_.size());
+  for (const Record& weight : view.of(Role::weight))
+    idle_majority[memories_[weight.tensor].family] += is_idle(weight) ? 1 : -1;
+  for (const Record& weight : view.of(Role::weight)) {
+    TensorState& state = run_.tensors[weight.tensor];
+    state.starved = state.routed && is_idle(weight) && idle_majority[memories_[weight.tensor].family] > 0;
+  }
 }
 
 /// A teacher whose weights stay as they are gives a fixed target, like any labels.

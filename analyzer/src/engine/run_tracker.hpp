@@ -38,7 +38,8 @@ class RunTracker {
     int32_t source = -1;
     /// Parameters whose names differ only in their numbers are a family, with their gradients.
     uint32_t family = 0;
-    bool had_gradient = false;
+    /// The last step with a gradient for it, counted in steps that had gradients, or 0.
+    int64_t trained_at = 0;
     /// It has had no gradient since a step at which another of its family had one.
     bool passed_over = false;
   };
@@ -54,6 +55,7 @@ class RunTracker {
   void follow_losses(const StepView& view);
   void follow_optimizers(const StepView& view);
   void follow_routing(const StepView& view);
+  void find_starved(const StepView& view);
   void follow_target(const StepView& view);
   void count(const StepView& view);
 
@@ -68,8 +70,9 @@ class RunTracker {
   // These go by tensor.
   std::vector<Memory> memories_;
   std::map<uint32_t, Course> courses_;
-  /// By family: the last global step at which a member had a gradient.
+  /// By family: the last step at which a member had a gradient, counted as in Memory.
   std::vector<int64_t> trained_at_;
+  int64_t steps_with_gradients_ = 0;
   std::set<uint32_t> routed_families_;
   /// The optimizers of the first step that had a learning rate.
   std::set<std::string, std::less<>> first_optimizers_;

@@ -36,12 +36,22 @@ class AllZero : public BandRule {
     return static_cast<double>(record.stats.zero_count) / static_cast<double>(record.stats.count);
   }
 
+  /// Whether it is a further output of a layer whose first output varies. T5's cross-attention, for
+  /// one, also returns a position bias of zeros.
+  static bool is_extra(const StepView& view, const Record& record) {
+    const std::string& name = view.info(record).name;
+    const size_t index = name.rfind("_output_");
+    if (index == std::string::npos) return false;
+    const std::string_view layer(name.data(), index);
+    for (const Record* other = view.before(record); other != nullptr && view.info(*other).name.starts_with(layer); other = view.before(*other)) {
+      if (view.info(*other).name.substr(index) == "_output_0") return other->stats.min < other->stats.max;
+    }
+    return false;
+  }
+
   Reason excuse(const StepView& view, const Record& record, double /*share*/) const override {
-    // Such as T5's position bias, which its cross-attention passes on as zeros.
-    static const Pattern extra_output(R"(_output_[1-9]\d*$)");
     if (view.state(record).routed) return excused::routed;
-    if (!band_.was_inside(record))
-      return extra_output.matches(view.info(record).name) ? excused::constant_extra : nullptr;
+    if (!band_.was_inside(record)) return is_extra(view, record) ? excused::constant_extra : nullptr;
     // A hinge loss that has reached zero leaves no gradient.
     return view.run.converged && view.info(record).role == Role::gradient ? excused::converged
                                                                           : nullptr;

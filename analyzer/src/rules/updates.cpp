@@ -37,6 +37,7 @@ Duty duty_of(const StepView& view, const Record& parameter) {
       (!run.largest_gradient && view.info(parameter).role == Role::bias)) {
     return {};
   }
+  if (view.state(parameter).starved) return {Duty::move};
   if (gradient == nullptr && run.largest_gradient)
     return view.state(parameter).routed ? Duty{Duty::may_rest, excused::routed}
                                         : Duty{Duty::move_some_time};
@@ -103,10 +104,11 @@ class UnchangedTensor : public Rule {
     Duty duty;
   };
   /// What the step says about why a parameter is stuck.
-  enum Sign : uint8_t { moved, unknown, no_gradient, no_optimizer, narrow_type, has_gradient };
+  enum Sign : uint8_t { moved, unknown, starved, no_gradient, no_optimizer, narrow_type, has_gradient };
 
   Sign sign_of(const StepView& view, const Record& record) const {
     if (tensors_.is_users() || !view.run.largest_gradient) return unknown;
+    if (view.state(record).starved) return starved;
     if (view.gradient_of(record) == nullptr) return no_gradient;
     if (view.run.optimizers_named && view.info(record).source.empty()) return no_optimizer;
     return size_of(record.dtype) < sizeof(float) ? narrow_type : has_gradient;
@@ -116,7 +118,10 @@ class UnchangedTensor : public Rule {
     finding.message = fmt::format("{} has the same bits at {} saved steps in a row.",
                                   finding.tensor, streak.length + 1);
     const auto sign = static_cast<Sign>(streak.last_value);
-    if (sign == no_gradient) {
+    if (sign == starved) {
+      finding.message += " Like most of the experts beside it, it has long been given no input.";
+      finding.advice = "The router has collapsed: add a load-balancing loss, or raise its weight.";
+    } else if (sign == no_gradient) {
       finding.message += " It asks for a gradient, and none arrives.";
       finding.advice =
           "Look between this layer and the loss for detach(), .data, no_grad or a trip "
