@@ -291,9 +291,103 @@ TEST_F(Rules, LossNotDecreasingSeesThroughNoiseAndComesAfterItsCauses) {
   EXPECT_THAT(findings(200,
                        [&](Script& s) {
                          s[loss] = {2 + noise()};
-                         s[learning_rate_info(1, 0)] = {0.01F};
+                         if (s.step % 2 == 1) std::swap(s[rate], s[learning_rate_info(1, 0)]);
                        }),
               IsEmpty());
+}
+
+TEST_F(Rules, TwoOptimizersInOneStepAreNoGan) {
+  EXPECT_THAT(findings(200,
+                       [&](Script& s) {
+                         s[loss] = {2 + noise()};
+                         s[learning_rate_info(1, 0)] = {0.01F};
+                       }),
+              ElementsAre("loss_not_decreasing loss 0"));
+}
+
+TEST_F(Rules, ASignedLossNeedNotFallUnlessItIsAConstant) {
+  EXPECT_THAT(findings(100, [&](Script& s) { s[loss] = {noise()}; }), IsEmpty());
+  EXPECT_EQ(outcome("loss_not_decreasing").status, RuleStatus::not_evaluated);
+  EXPECT_THAT(outcome("loss_not_decreasing").excuses.at(0).reason, HasSubstr("signed"));
+  EXPECT_THAT(findings(100, [](Script& s) { s[loss] = {-1}; }),
+              ElementsAre("loss_not_decreasing loss 0"));
+}
+
+TEST_F(Rules, ALossThatIsTooNoisyToJudgeLimitsTheVerdict) {
+  EXPECT_THAT(findings(100, [&](Script& s) { s[loss] = {5 + 10 * noise()}; }), IsEmpty());
+  EXPECT_THAT(analysis.rests_on.limits, ElementsAre(HasSubstr("its noise would hide a fall")));
+}
+
+TEST_F(Rules, ACollapseAfterLearningIsDatedToItsStep) {
+  const auto collapse = [&](float to, int until) {
+    return [=, this](Script& s) {
+      const float level =
+          s.step >= 300 && s.step < until ? to : 0.5F + 9 * std::exp(-s.step / 20.F);
+      s[loss] = {level * (1 + noise() / 5)};
+    };
+  };
+  EXPECT_THAT(findings(400, collapse(5, 400)),
+              ElementsAre("divergence loss 300", "spike loss 300"));
+  EXPECT_EQ(analysis.findings[0].severity, Severity::warning);
+  EXPECT_THAT(findings(400, collapse(5, 303)), ElementsAre("spike loss 300"));
+  EXPECT_THAT(findings(400, collapse(1, 400)), IsEmpty());
+}
+
+TEST_F(Rules, ALossThatIsHighInPartOfEveryEpochHasNotCollapsed) {
+  const auto epochs = [&](Script& s) {
+    s[loss] = {(s.step % 100 >= 80 || s.step < 10 ? 2 : 1) + noise() / 5};
+  };
+  EXPECT_THAT(findings(400, epochs, "divergence"), IsEmpty());
+}
+
+TEST_F(Rules, ASpikeExplainsANanOnlyIfItLastsUntilThen) {
+  const auto spike_until = [](int end, const TensorInfo& spoilt) {
+    return [=](Script& s) {
+      s[loss][0] *= s.step >= 20 && s.step < end ? 20 : 1;
+      if (s.step == 24) s[spoilt][0] = NAN;
+    };
+  };
+  EXPECT_THAT(findings(25, spike_until(21, out2)),
+              ElementsAre("exploding_tensor fc2_output_0 24", "spike loss 20"));
+  EXPECT_FALSE(analysis.findings[1].consequence);
+  const std::vector rules{RuleChoice::parse("spike"), RuleChoice::parse("exploding_tensor")};
+  run(25, spike_until(25, input));
+  EXPECT_EQ(analyze(Trial(dir), rules).findings.at(0).rule, "exploding_tensor");
+  run(25, spike_until(25, out2));
+  const std::vector<Finding> traced = analyze(Trial(dir), rules).findings;
+  ASSERT_EQ(traced.size(), 2);
+  EXPECT_EQ(traced[0].rule, "spike");
+  EXPECT_EQ(traced[0].severity, Severity::error);
+  EXPECT_THAT(traced[0].message,
+              HasSubstr("led to a NaN or an infinity in fc2_output_0 at TRAIN step 24"));
+  EXPECT_TRUE(traced[1].consequence);
+}
+
+TEST_F(Rules, ARateThatOnlyFallsIsNotSaidToRise) {
+  const auto decay = [](Script& s) {
+    s[rate] = {s.step < 20 ? 0.01F : 1e-16F * (1 - s.step * 1e-5F)};
+  };
+  EXPECT_THAT(findings(60, decay), ElementsAre("learning_rate_zero optimizer/learning_rate 20"));
+  EXPECT_THAT(analysis.findings[0].message, testing::Not(HasSubstr("rises")));
+}
+
+TEST_F(Rules, ANanInTheGradientsIsNotPutOnTheBackwardPassUnlessALossWasSeen) {
+  findings(3, [](Script& s) {
+    s[loss] = {};
+    if (s.step == 2) s[gradient_info(out2)][0] = NAN;
+  });
+  EXPECT_THAT(analysis.findings.at(0).message, HasSubstr("may have begun in the loss"));
+  EXPECT_THAT(analysis.rests_on.limits, ElementsAre("The trial has no loss."));
+}
+
+TEST_F(Rules, AdviceNamesNoActivationThatTheModelLacks) {
+  findings(20, [](Script& s) {
+    s[out1] = {0, 0};
+    s[gradient_info(w1)] = {1e-9F, 1e-9F};
+  });
+  ASSERT_EQ(analysis.findings.size(), 2);
+  for (const Finding& finding : analysis.findings)
+    EXPECT_THAT(finding.advice, testing::Not(testing::ContainsRegex("ReLU|sigmoid")));
 }
 
 TEST_F(Rules, AFewBadBatchesDoNotHideAFallingLoss) {

@@ -22,3 +22,16 @@ def diagnose():
         return [finding for finding in analysis.findings if finding.severity != "note"]
 
     return warnings
+
+
+@pytest.fixture
+def assert_silent():
+    """Closes the newest hook, and checks that its trial gets no finding, not even a note."""
+
+    def check():
+        hook = tt.get_hook()
+        assert hook.close()
+        analysis = rules.analyze(hook.out_dir)
+        assert (analysis.findings, analysis.ok) == ([], True)
+
+    return check

@@ -39,7 +39,7 @@ def test_500_layers_fit_on_one_screen(out, run):
     assert max(map(len, lines[1:])) <= 100
     assert lines[2].startswith("warning: dead_relu at TRAIN step 0")
     assert "  It led to:" in lines
-    assert sum(line.startswith("Not evaluated") for line in lines) == 1
+    assert lines[-1].startswith("Not evaluated")
 
 
 def test_colour_is_for_terminals_alone(dead, run):
@@ -110,6 +110,58 @@ def test_a_python_rule_is_ranked_with_the_rest(healthy):
     [finding] = rules.analyze(trial, own_rules=[Late(trial, "Net_fc1.weight")]).findings
     assert (finding.rule, finding.step, finding.severity) == ("Late", 12, "warning")
     assert rules.analyze(trial, own_rules=[Late(trial, "nothing")]).ok is False
+
+
+def test_a_python_rule_is_asked_once_for_each_step_also_while_following(healthy):
+    class Counting(rules.Rule):
+        def __init__(self, trial):
+            super().__init__(trial)
+            self.asked = []
+
+        def invoke_at_step(self, step):
+            self.asked.append(step)
+            return step % 10 == 3
+
+    for run_rules in (rules.analyze, rules.follow):
+        rule = Counting(tt.create_trial(healthy))
+        [finding] = run_rules(healthy, own_rules=[rule]).findings
+        assert (finding.step, finding.message) == (3, "Counting fires at 4 of 40 saved steps.")
+        assert rule.asked == list(range(40))
+
+
+def test_an_error_in_a_python_rule_reaches_the_caller(healthy):
+    class Broken(rules.Rule):
+        def invoke_at_step(self, step):
+            return 1 / step
+
+    with pytest.raises(ZeroDivisionError):
+        rules.analyze(healthy, own_rules=[Broken(tt.create_trial(healthy))])
+
+
+def test_the_verdict_opens_with_what_it_rests_on(out, run, analyze):
+    with tt.Hook(out) as hook:
+        for step in range(40):
+            with hook.step(tt.modes.TRAIN):
+                hook.record_loss(1 / (1 + step))
+    limit = "The trial has no weights, no gradients, no layers."
+    lines = run("trial-analyze", out).stdout.splitlines()
+    assert lines[1:4] == [limit, "", "Nothing went wrong in what was seen."]
+    assert list(analyze(out).items())[0] == (
+        "rests_on",
+        {"steps": 40, "saved_steps": 40, "limits": [limit]},
+    )
+    assert rules.analyze(out).rests_on.limits == [limit]
+
+
+def test_an_excuse_covers_one_tensor_and_is_listed(out, analyze):
+    model = Net()
+    groups = [{"params": model.fc3.parameters()}, {"params": model.fc1.parameters(), "lr": 0}]
+    Loop(out, model, torch.optim.Adam(groups, 1e-2)).train().hook.close()
+    result = analyze(out, expect=1)
+    assert result["findings"][0]["tensor"] == "Net_fc2.weight"
+    [excuses] = [rule["excuses"] for rule in result["rules"] if rule["name"] == "unchanged_tensor"]
+    assert [excuse["tensor"] for excuse in excuses] == ["Net_fc1.weight", "Net_fc1.bias"]
+    assert "learning rate is zero" in excuses[0]["reason"]
 
 
 def with_labels(out, data):

@@ -90,6 +90,23 @@ def detach_cuts_the_graph(out, fault):
     Loop(out, Net(middle=torch.detach if fault else None)).train()
 
 
+class Mixture(nn.Module):
+    """Sends each batch to the one of four experts that `route` picks for the step."""
+
+    def __init__(self, route):
+        super().__init__()
+        self.experts = nn.ModuleList(nn.Linear(FEATURES, CLASSES) for _ in range(4))
+        self.routes = map(route, itertools.count())
+
+    def forward(self, x):
+        return self.experts[next(self.routes)](x)
+
+
+@expect("unchanged_tensor", "Mixture_experts.1.weight", 70, "experts beside it")
+def router_collapses(out, fault):
+    Loop(out, Mixture(lambda step: 0 if fault and step >= 20 else step % 4)).train(100)
+
+
 @expect("gradients_not_cleared", "gradient/Net_fc3.bias", 1)
 def no_zero_grad(out, fault):
     Loop(out, Net()).train(clear=not fault)
@@ -245,9 +262,9 @@ def test_the_fault_is_the_first_finding(run, first, words, out, diagnose):
 
 
 @pytest.mark.parametrize(("run", "first", "words"), FAULTS)
-def test_the_twin_is_clean(run, first, words, out, diagnose):
+def test_the_twin_is_clean(run, first, words, out, assert_silent):
     run(out, False)
-    assert diagnose() == []
+    assert_silent()
 
 
 def test_a_bad_batch_is_followed_by_the_buffer_that_it_spoilt(out, diagnose):
@@ -264,6 +281,7 @@ def test_the_nan_of_a_divergence_is_folded_under_it(out, diagnose):
     [nan] = [finding for finding in others if finding.rule == "exploding_tensor"]
     assert nan.consequence
     assert nan.step > growth.step
+    assert f"led to a NaN or an infinity in {nan.tensor}" in growth.message
 
 
 @pytest.mark.parametrize("bypassing_rank", [0, 2, -1])

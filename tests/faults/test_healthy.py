@@ -146,6 +146,23 @@ def a_gan(out):
         making.step()
 
 
+def a_policy_gradient(out):
+    policy = nn.Sequential(nn.Linear(FEATURES, 32), nn.Tanh(), nn.Linear(32, 2))
+    hook = tt.Hook(out)
+    hook.register_module(policy)
+    optimizer = hook.wrap_optimizer(Adam(policy.parameters(), 5e-3))
+    for x, _ in itertools.islice(batches(), 150):
+        choice = torch.distributions.Categorical(logits=policy(x))
+        action = choice.sample()
+        reward = (action == (x[:, 0] > 0)).float()
+        loss = (choice.log_prob(action) * (1 - reward)).mean()
+        hook.record_loss(loss)
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    assert reward.mean() > 0.85
+
+
 def ten_steps(out):
     model = Net()
     Loop(out, model, SGD(model.parameters(), 0.01)).train(10)
@@ -170,12 +187,13 @@ def ten_steps(out):
         gradients_cleared_through_their_data,
         adversarial_examples_made_in_eval_mode,
         a_gan,
+        a_policy_gradient,
         ten_steps,
     ],
 )
-def test_the_run_is_clean(run, out, diagnose):
+def test_the_run_is_clean(run, out, assert_silent):
     run(out)
-    assert diagnose() == []
+    assert_silent()
 
 
 @pytest.mark.parametrize(

@@ -44,18 +44,18 @@ def train(out, model, optimizer, data, loss_of, epochs, steps):
 
 
 @pytest.mark.parametrize(("task", "optimizer", "seed"), RUNS)
-def test_training_from_scratch_is_clean(task, optimizer, seed, out, diagnose):
+def test_training_from_scratch_is_clean(task, optimizer, seed, out, assert_silent):
     torch.manual_seed(seed)
     make, data, loss_of = TASKS[task]
     model = make()
     epochs = 4 + 4 * seed if SOAK else 3
     train(out, model, OPTIMIZERS[optimizer](model.parameters()), data, loss_of, epochs, 40)
-    assert diagnose() == []
+    assert_silent()
 
 
 @pytest.mark.skipif(not SOAK, reason="it downloads a model; set TENSORTAP_SOAK=1")
 @pytest.mark.parametrize(("kind", "rate"), [(optim.AdamW, 5e-5), (optim.SGD, 1e-2)])
-def test_fine_tuning_is_clean(kind, rate, out, diagnose):
+def test_fine_tuning_is_clean(kind, rate, out, assert_silent):
     from transformers import AutoModelForSequenceClassification, AutoTokenizer
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
@@ -72,4 +72,4 @@ def test_fine_tuning_is_clean(kind, rate, out, diagnose):
         return torch.nn.functional.cross_entropy(output.logits, y)
 
     train(out, model, kind(model.parameters(), rate), data, loss_of, 3, 40)
-    assert diagnose() == []
+    assert_silent()

@@ -42,6 +42,8 @@ class Band {
   /// dated to `since`, if given, and otherwise to this step.
   void add(const StepView& view, const Record& record, double value, bool excused = false,
            const Step* since = nullptr) {
+    // Every rank is given the whole of a sharded tensor, and one of them is enough to judge it.
+    if (record.is(Record::sharded) && view.job.repeats(record)) return;
     History& history = state_of(histories_, record);
     ++history.values;
     history.was_inside |= contains(value);

@@ -10,7 +10,8 @@ void OddWorker::add(const StepView& view, const Record& record) {
   const size_t number = view.job.worker_number();
   if (workers_.size() <= number) workers_.resize(number + 1);
   Worker& worker = workers_[number];
-  if (worker.name.empty()) worker = {view.worker, view.step.mode, {}};
+  if (worker.name.empty() || (worker.mode == Mode::global && view.step.mode == Mode::train))
+    worker = {view.worker, view.step.mode, {}};
   const std::optional<bool> equal = view.job.matches_first_rank(record);
   Copy& copy = state_of(worker.copies, record);
   const uint64_t checksum = record.stats.checksum;

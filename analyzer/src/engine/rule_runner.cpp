@@ -64,11 +64,8 @@ void RuleRunner::start_over() {
 
 void RuleRunner::catch_up(const std::function<void(double)>& progress) {
   for (const RuleChoice& choice : choices_) check_collections(trial_, choice);
-  std::vector<Fact> facts = trial_.facts();
-  // Every rank states the same about the program, so one fact of each kind is enough.
-  std::set<std::string> kinds;
-  std::erase_if(facts, [&](const Fact& fact) { return !kinds.insert(fact.kind).second; });
-  for (const std::string& name : trial_.workers()) worker_named(name).tracker.learn(facts);
+  facts_ = trial_.facts();
+  for (const std::string& name : trial_.workers()) worker_named(name).tracker.learn(facts_);
   while (job_.next()) {
     Worker& worker = worker_named(job_.current().worker());
     const StepView view = worker.tracker.view_of(job_);
@@ -107,7 +104,8 @@ void RuleRunner::judge(size_t choice, Analysis& analysis) const {
 Analysis RuleRunner::analysis() const {
   CountsByWorker counts;
   for (const Worker& worker : workers_) counts[worker.tracker.worker()] = worker.tracker.counts();
-  Analysis analysis{coverage_of(trial_, counts), faults_of_the_run(trial_, counts), {}};
+  Analysis analysis{
+      coverage_of(trial_, facts_, counts), faults_of_the_run(trial_, facts_, counts), {}};
   bool any_evaluated = false;
   for (size_t choice = 0; choice < choices_.size(); ++choice) {
     judge(choice, analysis);

@@ -34,6 +34,8 @@ class RuleRunner {
   const Trial& trial_;
   std::vector<RuleChoice> choices_;
   JobReader job_;
+  /// As of the last `catch_up`.
+  std::vector<Fact> facts_;
   std::deque<Worker> workers_;
   std::map<std::string, Worker*> by_name_;
 };

@@ -158,14 +158,16 @@ void RunTracker::follow_routing(const StepView& view) {
 
 void RunTracker::find_starved(const StepView& view) {
   const auto is_idle = [&](const Record& weight) {
-    return steps_with_gradients_ - memories_[weight.tensor].trained_at > long_idle && !weight.is(Record::frozen);
+    return steps_with_gradients_ - memories_[weight.tensor].trained_at > long_idle &&
+           !weight.is(Record::frozen);
   };
   std::vector<int64_t> idle_majority(trained_at_.size());
   for (const Record& weight : view.of(Role::weight))
     idle_majority[memories_[weight.tensor].family] += is_idle(weight) ? 1 : -1;
   for (const Record& weight : view.of(Role::weight)) {
     TensorState& state = run_.tensors[weight.tensor];
-    state.starved = state.routed && is_idle(weight) && idle_majority[memories_[weight.tensor].family] > 0;
+    state.starved =
+        state.routed && is_idle(weight) && idle_majority[memories_[weight.tensor].family] > 0;
   }
 }
 

@@ -60,28 +60,28 @@ bool lost_a_peer(const Fact& exception) {
 }
 
 /// How each worker's last attempt ended, unless that was by choice.
-void add_endings(const Trial& trial, const CountsByWorker& counts, std::vector<Finding>& findings) {
+void add_endings(const Trial& trial, std::span<const Fact> facts, const CountsByWorker& counts,
+                 std::vector<Finding>& findings) {
   const auto interrupted = [&](const std::string& worker, const Step& step, std::string message) {
     findings.push_back({"", step, after_all_tensors, std::move(message), "interrupted",
                         Severity::warning, worker,
                         "Look in the job's log for a time limit, a preemption, or memory that ran "
                         "out. resume=True carries the trial on."});
   };
-  std::vector<Fact> facts = trial.facts();
-  std::erase_if(facts, [](const Fact& fact) { return fact.from_earlier_attempt; });
   std::set<std::string> explained;
+  const auto is_news = [&](const Fact& fact, std::string_view kind) {
+    return fact.kind == kind && !fact.from_earlier_attempt && explained.insert(fact.worker).second;
+  };
   std::vector<Finding> bystanders;
   for (const Fact& fact : facts) {
-    if (fact.kind != fact_kind::exception || !explained.insert(fact.worker).second) continue;
+    if (!is_news(fact, fact_kind::exception)) continue;
     (lost_a_peer(fact) ? bystanders : findings).push_back(exception_finding(fact));
   }
   for (const Fact& fact : facts) {
-    if (fact.kind != fact_kind::program_ended || !explained.insert(fact.worker).second) continue;
-    if (fact.text("by") == "sigterm")
+    if (is_news(fact, fact_kind::program_ended) && fact.text("by") == "sigterm")
       interrupted(fact.worker, step_of(fact), "SIGTERM ended the run.");
   }
   for (const auto& [worker, count] : counts) {
-    if (trial.state() != TrialState::interrupted) break;
     if (trial.state(worker) != TrialState::interrupted || explained.contains(worker)) continue;
     interrupted(worker, count.last.value_or(Step()),
                 fmt::format("The run was killed, or died without closing its hook. {}",
@@ -109,9 +109,10 @@ void add_scarce_roles(const StepCounts& count, std::vector<std::string>& limits)
 
 }  // namespace
 
-std::vector<Finding> faults_of_the_run(const Trial& trial, const CountsByWorker& counts) {
+std::vector<Finding> faults_of_the_run(const Trial& trial, std::span<const Fact> facts,
+                                       const CountsByWorker& counts) {
   std::vector<Finding> findings;
-  add_endings(trial, counts, findings);
+  add_endings(trial, facts, counts, findings);
   for (const std::string& worker : trial.missing_workers()) {
     findings.push_back({"",
                         {},
@@ -140,7 +141,8 @@ std::vector<Finding> faults_of_the_run(const Trial& trial, const CountsByWorker&
   return findings;
 }
 
-Coverage coverage_of(const Trial& trial, const CountsByWorker& counts) {
+Coverage coverage_of(const Trial& trial, std::span<const Fact> facts,
+                     const CountsByWorker& counts) {
   StepCounts fullest;
   for (const auto& [worker, count] : counts) {
     if (std::tie(count.training, count.saved) > std::tie(fullest.training, fullest.saved))
@@ -157,11 +159,14 @@ Coverage coverage_of(const Trial& trial, const CountsByWorker& counts) {
   if (fullest.short_of_shards > 0)
     limits.push_back(fmt::format("At {} steps, tensors were judged by only some of their shards.",
                                  fullest.short_of_shards));
-  if (std::ranges::count(trial.facts(), fact_kind::guessed_loss_scale, &Fact::kind) > 0)
+  if (std::ranges::count(facts, fact_kind::guessed_loss_scale, &Fact::kind) > 0)
     limits.emplace_back(
         "The loss scale was guessed, so the gradients' sizes may be off; wrap_scaler declares it.");
+  const std::vector<Note> notes = trial.notes();
+  if (const auto gap = std::ranges::find(notes, Note::Kind::gap, &Note::kind); gap != notes.end())
+    limits.push_back(sentence("Data is missing: " + one_line(gap->text, most_unseen_bytes)));
   std::set<std::string> unseen;
-  for (const Note& note : trial.notes()) {
+  for (const Note& note : notes) {
     if (note.kind == Note::Kind::gap || !unseen.insert(note.text).second) continue;
     if (unseen.size() <= most_unseen_named)
       limits.push_back(sentence("Not seen: " + one_line(note.text, most_unseen_bytes)));

@@ -10,8 +10,9 @@ namespace tensortap {
 using CountsByWorker = std::map<std::string, StepCounts>;
 
 /// The findings `exception`, `interrupted`, `missing_worker` and `capture_gap`.
-std::vector<Finding> faults_of_the_run(const Trial& trial, const CountsByWorker& counts);
+std::vector<Finding> faults_of_the_run(const Trial& trial, std::span<const Fact> facts,
+                                       const CountsByWorker& counts);
 
-Coverage coverage_of(const Trial& trial, const CountsByWorker& counts);
+Coverage coverage_of(const Trial& trial, std::span<const Fact> facts, const CountsByWorker& counts);
 
 }  // namespace tensortap

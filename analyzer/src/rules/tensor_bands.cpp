@@ -28,6 +28,8 @@ class AllZero : public BandRule {
     if (!tensors_.is_users()) {
       if (record.stats.count == 1 || record.is(Record::frozen) || !is_floating(record.dtype))
         return std::nullopt;
+      // A sparse gradient may leave the shards that were saved at zero.
+      if (record.is(Record::sharded) && view.job.lacks_shards(record)) return std::nullopt;
       // A layer that starts at zero, and all that it feeds, stays so until training moves it.
       if (!may_train(view.step.mode) &&
           !Roles{Role::input, Role::custom}.has(view.info(record).role))
@@ -43,15 +45,19 @@ class AllZero : public BandRule {
     const size_t index = name.rfind("_output_");
     if (index == std::string::npos) return false;
     const std::string_view layer(name.data(), index);
-    for (const Record* other = view.before(record); other != nullptr && view.info(*other).name.starts_with(layer); other = view.before(*other)) {
-      if (view.info(*other).name.substr(index) == "_output_0") return other->stats.min < other->stats.max;
+    for (const Record* other = view.before(record);
+         other != nullptr && view.info(*other).name.starts_with(layer);
+         other = view.before(*other)) {
+      if (view.info(*other).name.substr(index) == "_output_0")
+        return other->stats.min < other->stats.max;
     }
     return false;
   }
 
   Reason excuse(const StepView& view, const Record& record, double /*share*/) const override {
     if (view.state(record).routed) return excused::routed;
-    if (!band_.was_inside(record)) return is_extra(view, record) ? excused::constant_extra : nullptr;
+    if (!band_.was_inside(record))
+      return is_extra(view, record) ? excused::constant_extra : nullptr;
     // A hinge loss that has reached zero leaves no gradient.
     return view.run.converged && view.info(record).role == Role::gradient ? excused::converged
                                                                           : nullptr;

@@ -104,7 +104,15 @@ class UnchangedTensor : public Rule {
     Duty duty;
   };
   /// What the step says about why a parameter is stuck.
-  enum Sign : uint8_t { moved, unknown, starved, no_gradient, no_optimizer, narrow_type, has_gradient };
+  enum Sign : uint8_t {
+    moved,
+    unknown,
+    starved,
+    no_gradient,
+    no_optimizer,
+    narrow_type,
+    has_gradient
+  };
 
   Sign sign_of(const StepView& view, const Record& record) const {
     if (tensors_.is_users() || !view.run.largest_gradient) return unknown;
