@@ -238,6 +238,21 @@ TEST_F(Engine, ARankLocalTensorThatStartsAtZeroDoesNotDrift) {
   EXPECT_THAT(findings(), IsEmpty());
 }
 
+TEST_F(Engine, ATensorThatStartsAtZeroIsAReplicaIfItsGradientIsTheSameButForAFactor) {
+  for (int rank = 0; rank < 2; ++rank) {
+    const float clipping = rank == 0 ? 0.3F : 1;
+    SyntheticWorker worker(dir, rank_of(rank, 2));
+    worker
+        .steps(5,
+               [&](float step) {
+                 worker.add(w1, floats({step * clipping, 0, 0}));
+                 worker.add(gradient_info(w1), floats({clipping, -2 * clipping, 5 * clipping}));
+               })
+        .close();
+  }
+  EXPECT_THAT(findings(), ElementsAre("error replica_drift 1 worker_1"));
+}
+
 TEST_F(Engine, DriftIsFoundAmongRanksThatWereNeverEqualToTheFirst) {
   job(4, [](int rank, float step) {
     return std::array{step + 1 + rank % 2 + (rank == 3 && step >= 17 ? 5 : 0), step + 1};

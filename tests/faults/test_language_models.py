@@ -23,7 +23,7 @@ SIZES = {"vocab_size": 128, "hidden_size": 32, "intermediate_size": 64, "num_hid
 HEADS = {"num_attention_heads": 2, "num_key_value_heads": 2}
 
 
-def fit(out, model, loss_of, rate, steps=80, size=8):
+def fit(out, model, loss_of, rate, steps=60, size=8):
     """Trains on text with a warm-up, a linear decay and clipping, as the Trainer does."""
     optimizer = AdamW(model.parameters(), rate)
     schedule = lr_scheduler.LambdaLR(optimizer, lambda n: min((n + 1) / 10, 1 - n / steps))
@@ -59,9 +59,9 @@ def mixtral(out):
 
 
 class Experts(nn.Module):
-    """Each token goes to one of many experts, so most of them miss some steps."""
+    """Each token goes to one of many experts, so all of them miss steps. Noise spreads the load."""
 
-    def __init__(self, count=24):
+    def __init__(self, count=16):
         super().__init__()
         self.tokens, self.head = nn.Embedding(128, 16), nn.Linear(16, 128)
         self.gate = nn.Linear(16, count)
@@ -71,7 +71,8 @@ class Experts(nn.Module):
 
     def forward(self, tokens):
         x = self.tokens(tokens).flatten(0, 1)
-        weights, chosen = self.gate(x).softmax(-1).max(-1)
+        scores = self.gate(x)
+        weights, chosen = (scores + 2 * torch.randn_like(scores)).softmax(-1).max(-1)
         y = x
         for expert in chosen.unique().tolist():
             (rows,) = torch.where(chosen == expert)
@@ -80,7 +81,7 @@ class Experts(nn.Module):
 
 
 def experts_that_miss_steps(out):
-    fit(out, Experts(), lambda m, x, y: F.cross_entropy(m(x), y.flatten()), 1e-2, 200, size=2)
+    fit(out, Experts(), lambda m, x, y: F.cross_entropy(m(x), y.flatten()), 3e-3, 120, size=1)
 
 
 def grpo(out, prompts=4, group=4, length=3):

@@ -54,13 +54,13 @@ struct Coverage {
 
 /// What the rules made of a trial.
 struct Analysis {
-  Coverage rests_on;
   /// Errors, then warnings, then notes. Causes are in order of step and execution, and each is
   /// followed by its consequences.
   std::vector<Finding> findings;
   std::vector<RuleOutcome> rules;
   /// The trial has too little to judge, or a rule that was asked for by name lacked its data.
   bool inconclusive = false;
+  Coverage rests_on{};
 
   /// Whether any finding is a warning or an error.
   bool found_fault() const;

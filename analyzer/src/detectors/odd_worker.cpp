@@ -15,9 +15,18 @@ void OddWorker::add(const StepView& view, const Record& record) {
   const std::optional<bool> equal = view.job.matches_first_rank(record);
   Copy& copy = state_of(worker.copies, record);
   const uint64_t checksum = record.stats.checksum;
-  if (!copy.first_checksum) copy.first_checksum = checksum;
-  // A bias of zeros is the same on every rank, replica or not, so it tells nothing until it moves.
-  const bool telling = record.stats.min < record.stats.max || checksum != copy.first_checksum;
+  if (!copy.first_checksum) {
+    copy.first_checksum = checksum;
+    const Record* gradient = view.gradient_of(record);
+    if (gradient != nullptr && gradient->stats.count > std::ssize(copy.direction)) {
+      const double norm = gradient->stats.get(Statistic::l2);
+      copy.direction = {gradient->stats.sum / norm, gradient->stats.l1 / norm};
+    }
+  }
+  // A bias of zeros is the same on every rank, whether or not it is a replica. Until it has moved,
+  // only its gradient tells.
+  const bool telling = record.stats.min < record.stats.max || checksum != copy.first_checksum ||
+                       began_with_the_first_ranks_gradient(copy, record.tensor);
   if (!equal || !telling || view.step.mode != worker.mode) return;
   const int64_t step = view.step.mode_step();
   copy.last = {step, checksum};
@@ -35,6 +44,16 @@ void OddWorker::add(const StepView& view, const Record& record) {
     local_.try_emplace(record.tensor,
                        Excuse{view.info(record).name, view.step, excused::rank_local, view.worker});
   }
+}
+
+bool OddWorker::began_with_the_first_ranks_gradient(const Copy& copy, uint32_t tensor) const {
+  constexpr double rounding = 1e-5;
+  const std::vector<Copy>& first = workers_.front().copies;
+  return tensor < first.size() && std::ranges::equal(
+                                      copy.direction, first[tensor].direction,
+                                      [&](double a, double b) {
+                                        return std::abs(a - b) <= rounding * copy.direction.back();
+                                      });
 }
 
 /// Under tensor parallelism, ranks 1 and 3 may be replicas of each other and not of rank 0. Two

@@ -1,6 +1,8 @@
 // The detector of a worker whose copy of a tensor has parted from its peers'.
 #pragma once
 
+#include <cmath>
+
 #include "excuses.hpp"
 
 namespace tensortap {
@@ -26,6 +28,8 @@ class OddWorker {
   /// One worker's copy of one tensor.
   struct Copy {
     std::optional<uint64_t> first_checksum;
+    /// The sum and the l1 norm of its first gradient, over the l2 norm. No factor changes them.
+    std::array<double, 2> direction{NAN, NAN};
     /// The first and the last sightings at which it could tell replicas from other copies.
     std::optional<Sighting> first;
     Sighting last;
@@ -48,6 +52,7 @@ class OddWorker {
     auto operator<=>(const Split&) const = default;
   };
 
+  bool began_with_the_first_ranks_gradient(const Copy& copy, uint32_t tensor) const;
   std::optional<Split> split_among_the_others(const Trial& trial) const;
   Finding blame(const Trial& trial, const Split& split) const;
 

@@ -132,7 +132,7 @@ void RunTracker::follow_optimizers(const StepView& view) {
   run_.gradient_scale = run_.loss_scaled ? guessed_loss_scale(view.reader, tensors_) : 1;
 }
 
-/// A family is routed once a member has lost its gradient to another, and has got it back.
+/// A family is routed once a member has missed a gradient that another got, and has then got one.
 void RunTracker::follow_routing(const StepView& view) {
   const int64_t step = ++steps_with_gradients_;
   std::vector<Memory*> idle;
@@ -141,7 +141,9 @@ void RunTracker::follow_routing(const StepView& view) {
       Memory& memory = memories_[parameter.tensor];
       const Record* gradient = view.gradient_of(parameter);
       if (gradient == nullptr || gradient->stats.zero_count == gradient->stats.count) {
-        if (memory.trained_at > 0 && !parameter.is(Record::frozen)) idle.push_back(&memory);
+        // Behind a layer that starts at zero, the first gradients are zeros by design.
+        if ((gradient == nullptr || memory.trained_at > 0) && !parameter.is(Record::frozen))
+          idle.push_back(&memory);
         continue;
       }
       memory.trained_at = trained_at_[memory.family] = step;

@@ -167,7 +167,9 @@ Coverage coverage_of(const Trial& trial, std::span<const Fact> facts,
     limits.push_back(sentence("Data is missing: " + one_line(gap->text, most_unseen_bytes)));
   std::set<std::string> unseen;
   for (const Note& note : notes) {
-    if (note.kind == Note::Kind::gap || !unseen.insert(note.text).second) continue;
+    // Notes that begin alike differ only in the names that they list.
+    const std::string kind = note.text.substr(0, note.text.find(':'));
+    if (note.kind == Note::Kind::gap || !unseen.insert(kind).second) continue;
     if (unseen.size() <= most_unseen_named)
       limits.push_back(sentence("Not seen: " + one_line(note.text, most_unseen_bytes)));
   }
