@@ -7,7 +7,7 @@ namespace {
 
 constexpr size_t steps_in_start = 5;
 /// A single high value is forgotten over this many windows.
-constexpr double windows_for_highest = 4;
+constexpr double windows_for_overshoot = 4;
 /// A gain is clear at this many times the noise, and a relapse gives back this share of it.
 constexpr double clear_gain = 3;
 constexpr double relapse_share = 1.0 / 3;
@@ -59,6 +59,8 @@ double errors_between(size_t some, size_t others) {
 void Level::add(double value) {
   if (steps > 0) noise_ += (std::abs(value - last_) - noise_) / static_cast<double>(steps);
   const double weight = 1 / static_cast<double>(std::min(++steps, window_));
+  overshoot += weight / windows_for_overshoot * (1 - overshoot);
+  if (recent > 0) overshoot = std::max(overshoot, value / recent);
   recent += weight * (value - recent);
   if (last_ > 0 && value > 0)
     log_variance_ += weight * (std::pow(std::log(value / last_), 2) / 2 - log_variance_);
@@ -68,8 +70,6 @@ void Level::add(double value) {
     std::tie(best, noise_at_best_) = std::tie(recent, noise_);
   peak = std::max(peak, recent);
   highest = std::max(highest, value);
-  recent_highest =
-      std::max(value, recent_highest + weight / windows_for_highest * (recent - recent_highest));
 }
 
 double Level::relapse() const {

@@ -28,9 +28,10 @@ class Level {
   double recent = 0;
   double best = std::numeric_limits<double>::infinity();
   double peak = 0;
-  /// The highest single value, ever and in the last few windows.
+  /// The highest single value.
   double highest = 0;
-  double recent_highest = 0;
+  /// The most times the recent level that one value has been, in the last few windows.
+  double overshoot = 1;
 
  private:
   size_t window_;

@@ -105,7 +105,7 @@ Analysis RuleRunner::analysis() const {
   CountsByWorker counts;
   for (const Worker& worker : workers_) counts[worker.tracker.worker()] = worker.tracker.counts();
   Analysis analysis{
-      coverage_of(trial_, facts_, counts), faults_of_the_run(trial_, facts_, counts), {}};
+      faults_of_the_run(trial_, facts_, counts), {}, false, coverage_of(trial_, facts_, counts)};
   bool any_evaluated = false;
   for (size_t choice = 0; choice < choices_.size(); ++choice) {
     judge(choice, analysis);

@@ -80,7 +80,7 @@ class Spike : public Rule {
     // A loss that has fallen far can spike without passing its first values.
     const bool relapses = view.info(series).role == Role::loss && unusual &&
                           value > level.relapse() && value > factor * level.recent &&
-                          value > elevated * level.recent_highest;
+                          value > elevated * level.overshoot * level.recent;
     const bool odd_batch =
         grown_ != nullptr && view.info(*grown_).role == Role::input && jumps(level, value);
     if (!judged || (!over_all && !relapses && !odd_batch)) return level.add(value);
