@@ -5,6 +5,8 @@
 #include <cmath>
 #include <fstream>
 
+#include <tensortap/diff.hpp>
+
 #include "synthetic_trial.hpp"
 
 namespace tensortap {
@@ -264,6 +266,23 @@ TEST_F(Assertions, AStepThatWasCutShortBlocksTheRangesThatHaveIt) {
               HasSubstr("TRAIN step 4 on worker_0 was cut short"));
   EXPECT_EQ(status("loss:mean > 0", {.steps = {0, 4}}), passed);
   EXPECT_EQ(status("w:l2 > 9"), fired);
+}
+
+TEST_F(Assertions, AMissingWorkerBlocksThemUnlessAnotherIsPicked) {
+  SyntheticWorker worker(dir, {.writers = 2, .world_size = 2});
+  train(worker, 3);
+  worker.close();
+  EXPECT_THAT(result("w:l2 < 9").obstacle, HasSubstr("lacks worker_1"));
+  EXPECT_EQ(status("w:l2 < 9", {.worker = "worker_0"}), passed);
+  EXPECT_THAT(diff(Trial(dir), Trial(dir)).obstacle, HasSubstr("lacks worker_1"));
+}
+
+TEST_F(Assertions, ThinnedStatisticsBlockTheStepsThatLostSome) {
+  SyntheticWorker worker(dir, {.max_bytes = 200'000});
+  for (int round = 0; round < 60; ++round) train(worker, 100);
+  worker.writer.close(worker.counters);
+  EXPECT_THAT(result("w:l2 < 9").obstacle, HasSubstr("thinned"));
+  EXPECT_EQ(status("w:l2 < 9", {.steps = {0, 10}}), passed);
 }
 
 TEST_F(Assertions, ATrialWithoutTensorsNeverPasses) {

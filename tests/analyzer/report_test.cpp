@@ -1,5 +1,8 @@
 #include <tensortap/report.hpp>
 
+#include <cmath>
+#include <fstream>
+
 #include "synthetic_trial.hpp"
 
 namespace tensortap {
@@ -31,6 +34,20 @@ TEST_F(Reports, StayUnder5MBWithEveryPartFullOfWhatTakesMostRoom) {
   write_report(Trial(dir), analysis, root / "report.html");
   EXPECT_THAT(file_size(root / "report.html"),
               AllOf(testing::Gt(3'000'000), testing::Lt(5'000'000)));
+}
+
+TEST_F(Reports, WithheldStatisticsShowOnlyTheirNaNs) {
+  SyntheticWorker worker(dir);
+  worker.steps(3, [&](float step) {
+    Record& record = worker.add({"x", Role::layer_output}, floats({step == 2 ? NAN : 2 + step}));
+    if (step > 0) record.flags = Record::counts_only;
+  });
+  worker.close();
+  write_report(Trial(dir), {}, root / "report.html");
+  std::ifstream file(root / "report.html");
+  const std::string page(std::istreambuf_iterator<char>(file), {});
+  EXPECT_THAT(page, HasSubstr(R"("cells":"2 -1 inf")"));
+  EXPECT_THAT(page, HasSubstr(R"(3,"2","2","2","TRAIN step 2"])"));
 }
 
 TEST_F(Reports, ADamagedTrialLeavesNoFile) {

@@ -104,6 +104,21 @@ def test_a_healthy_run_says_so_and_a_second_report_replaces_the_first(train, out
     assert ask('texts("#diagnosis h2")') == ["Nothing went wrong."]
 
 
+def test_the_verdict_opens_with_what_it_rests_on(out, page, ask):
+    model = torch.nn.Linear(4, 1)
+    with tt.Hook(out) as hook:
+        hook.register_module(model)
+        optimizer = hook.wrap_optimizer(torch.optim.SGD(model.parameters(), 0.01))
+        for _ in range(5):
+            optimizer.zero_grad()
+            model(torch.randn(8, 4)).square().mean().backward()
+            optimizer.step()
+    tensortap.create_trial(out).report(page)
+    basis, verdict = ask('texts("#diagnosis > :first-child, #diagnosis h2")')[:2]
+    assert basis.startswith("5 of 5 steps saved.") and "No loss" in basis
+    assert verdict == "Nothing went wrong in what was seen."
+
+
 def test_one_step_in_thousands_keeps_its_spike(out, page, ask):
     model = torch.nn.Linear(1, 1, bias=False)
     with tt.Hook(out) as hook:

@@ -65,7 +65,7 @@ std::string_view without_comment(std::string_view line) {
 }
 
 std::string read_text(const std::filesystem::path& file) {
-  const std::ifstream stream(file, std::ios::binary);
+  const std::ifstream stream(expand_user(file), std::ios::binary);
   if (!stream) {
     throw ConfigError(
         fmt::format("cannot read {}: {}", file.string(), std::generic_category().message(errno)));

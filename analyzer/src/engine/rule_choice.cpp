@@ -118,7 +118,7 @@ RuleChoice RuleChoice::parse(std::string_view text) { return choose(text, {}); }
 
 std::vector<RuleChoice> choose_rules(const std::vector<std::string>& texts,
                                      const std::filesystem::path& file) {
-  const FileSettings settings = file.empty() ? FileSettings() : read_file(file);
+  const FileSettings settings = file.empty() ? FileSettings() : read_file(expand_user(file));
   std::vector<RuleChoice> choices;
   choices.reserve(builtin_rules().size());
   for (const std::string& text : texts) choices.push_back(choose(text, settings));

@@ -18,7 +18,7 @@ namespace {
 }  // namespace
 
 Draft::Draft(const std::filesystem::path& destination, Replaces replaces)
-    : destination_(weakly_canonical(absolute(destination))), replaces_(replaces) {
+    : destination_(weakly_canonical(absolute(expand_user(destination)))), replaces_(replaces) {
   if (!destination_.has_filename()) destination_ = destination_.parent_path();
   check_destination();
   std::error_code ignored;  // mkdtemp then fails, and tells why.

@@ -88,6 +88,13 @@ Json rules_of(const Analysis& analysis) {
   return list.json();
 }
 
+/// What the verdict rests on.
+Json coverage_of(const Coverage& coverage) {
+  return {{"steps", coverage.steps},
+          {"savedSteps", coverage.saved_steps},
+          {"limits", shortened(fmt::to_string(fmt::join(coverage.limits, " ")), most_text_bytes)}};
+}
+
 /// The parts of the page that show tensors.
 struct Pictures {
   const std::vector<TensorInfo>& tensors;
@@ -179,6 +186,7 @@ void write_report(const Trial& trial, const Analysis& analysis, const std::files
   const Json data{{"summary", shortened(summary_of(trial), most_text_bytes)},
                   {"faulty", analysis.found_fault()},
                   {"inconclusive", analysis.inconclusive},
+                  {"restsOn", coverage_of(analysis.rests_on)},
                   {"findings", findings_of(analysis, axis)},
                   {"rules", rules_of(analysis)},
                   {"axis", {{"mode", to_string(axis.mode())}, {"edges", axis.edges()}}},

@@ -31,6 +31,10 @@ std::vector<bool> Scope::tensors(const Trial& trial) const {
 }
 
 std::string Scope::missing_data(const Trial& trial) const {
+  for (const std::string& missing : trial.missing_workers()) {
+    if (worker.empty() || worker == missing)
+      return fmt::format("{} lacks {}, which was part of the job", trial.path().string(), missing);
+  }
   for (const Note& note : trial.notes()) {
     if (note.kind != Note::Kind::gap || (!worker.empty() && note.worker != worker)) continue;
     // A gap names only its first step's mode, so any of its other steps may be of this one.

@@ -22,10 +22,16 @@ function counted(count, noun) {
   return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }
 
+function basis() {
+  const { steps, savedSteps, limits } = data.restsOn;
+  return element("p", "basis", `${savedSteps} of ${counted(steps, "step")} saved. ${limits}`.trim());
+}
+
 function verdict() {
   const card = (kind, text) => element("div", `finding ${kind}`, element("h2", "", text));
-  if (data.inconclusive) return [card("warning", "The rules could not be evaluated.")];
-  return data.faulty ? [] : [card("healthy", "Nothing went wrong.")];
+  if (data.inconclusive) return [card("warning", "The trial has too little to judge.")];
+  const where = data.restsOn.limits ? " in what was seen" : "";
+  return data.faulty ? [] : [card("healthy", `Nothing went wrong${where}.`)];
 }
 
 function ruleOutcomes() {
@@ -57,6 +63,7 @@ function showDiagnosis() {
   document
     .getElementById("diagnosis")
     .append(
+      basis(),
       ...verdict(),
       ...shown.values(),
       ...folded(counted(rest.length, "more finding"), rest),
