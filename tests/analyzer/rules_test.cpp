@@ -313,9 +313,18 @@ TEST_F(Rules, ASignedLossNeedNotFallUnlessItIsAConstant) {
               ElementsAre("loss_not_decreasing loss 0"));
 }
 
-TEST_F(Rules, ALossThatIsTooNoisyToJudgeLimitsTheVerdict) {
-  EXPECT_THAT(findings(100, [&](Script& s) { s[loss] = {5 + 10 * noise()}; }), IsEmpty());
+TEST_F(Rules, NoiseThatWouldHideTheGainOfFineTuningLimitsTheVerdict) {
+  const auto noisy = [&](bool pretrained) {
+    return [=, this](Script& s) {
+      s[loss] = {5 + 10 * noise()};
+      s[bias].resize(100);
+      for (float& element : s[bias])
+        element = pretrained || s.step > 0 ? std::pow(noise(), 3.F) : 0;
+    };
+  };
+  EXPECT_THAT(findings(100, noisy(true)), IsEmpty());
   EXPECT_THAT(analysis.rests_on.limits, ElementsAre(HasSubstr("its noise would hide a fall")));
+  EXPECT_THAT(findings(100, noisy(false)), ElementsAre("loss_not_decreasing loss 0"));
 }
 
 TEST_F(Rules, ACollapseAfterLearningIsDatedToItsStep) {

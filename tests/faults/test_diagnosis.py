@@ -146,7 +146,7 @@ def test_the_verdict_opens_with_what_it_rests_on(out, run, analyze):
     limit = "The trial has no weights, no gradients, no layers."
     lines = run("trial-analyze", out).stdout.splitlines()
     assert lines[1:4] == [limit, "", "Nothing went wrong in what was seen."]
-    assert list(analyze(out).items())[0] == (
+    assert next(iter(analyze(out).items())) == (
         "rests_on",
         {"steps": 40, "saved_steps": 40, "limits": [limit]},
     )

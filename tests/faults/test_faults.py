@@ -235,6 +235,13 @@ def unscaled_normal_weights(out, fault):
     Loop(out, model, Adam(model.parameters(), 3e-3)).train()
 
 
+@expect("loss_not_decreasing", "MSELoss_output_0", 0)
+def targets_shuffled_apart_from_their_inputs(out, fault):
+    model = Net()
+    data = ((x, x[:, :CLASSES].roll(int(fault), 0)) for x, _ in batches(size=8))
+    Loop(out, model, Adam(model.parameters(), 1e-3), nn.MSELoss(), data).train(150)
+
+
 @expect("overfit", "CrossEntropyLoss_output_0", 4)
 def one_batch_learnt_by_heart(out, fault):
     model = Net()

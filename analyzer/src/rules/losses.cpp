@@ -73,6 +73,20 @@ class PassRule : public Rule {
   Mean evaluation_;
 };
 
+/// Whether the step has parameters, and they look untrained. Initialization leaves a bias or a
+/// norm's weight constant or uniform, with a range of 3.5 deviations. Training gives it tails.
+bool is_newly_initialized(const StepView& view) {
+  constexpr double widest_range = 4.5;
+  const auto is_trained = [&](const Record& record) {
+    const Stats& stats = record.stats;
+    return record.is(Record::frozen) ||
+           (record.rank == 1 && stats.max - stats.min > widest_range * stats.deviation);
+  };
+  return !view.of(Role::weight).empty() &&
+         std::ranges::none_of(view.of(Role::weight), is_trained) &&
+         std::ranges::none_of(view.of(Role::bias), is_trained);
+}
+
 class LossNotDecreasing : public PassRule {
  public:
   explicit LossNotDecreasing(const RuleParameters& given)
@@ -83,6 +97,7 @@ class LossNotDecreasing : public PassRule {
   void observe(const StepView& view) override {
     PassRule::observe(view);
     if (!may_train(view.step.mode)) return;
+    if (curves_.empty() && is_newly_initialized(view)) useful_fall_ = fall_from_scratch;
     for (const Record& record : tensors_.of(view)) {
       if (!record.stats.all_finite() || !has_statistics(record)) continue;
       Curve& curve = curves_[record.tensor];
@@ -129,8 +144,9 @@ class LossNotDecreasing : public PassRule {
  private:
   /// A run must be this many windows long.
   static constexpr size_t windows = 3;
-  /// A fall by this share is worth a run, as in fine-tuning.
-  static constexpr double useful_fall = 0.05;
+  /// The share by which a loss should fall in fine-tuning, and from a random start.
+  static constexpr double fall_in_fine_tuning = 0.05;
+  static constexpr double fall_from_scratch = 0.25;
 
   struct Curve {
     Finding start{};
@@ -150,8 +166,8 @@ class LossNotDecreasing : public PassRule {
     if (half > 0 && is_lower(passes.last(half), passes.first(half), share_))
       return excused::evaluation_improves;
     const std::span<const double> end = values.last(quarter);
-    const auto shows_a_useful_fall = [](std::span<const double> some) {
-      return some.size() > 1 && resolution_of(some) <= useful_fall * mean_of(some);
+    const auto shows_a_useful_fall = [&](std::span<const double> some) {
+      return some.size() > 1 && resolution_of(some) <= useful_fall_ * mean_of(some);
     };
     const bool rose = is_lower(values.first(quarter), end, share_);
     return rose || shows_a_useful_fall(end) || shows_a_useful_fall(passes.last(half))
@@ -161,6 +177,7 @@ class LossNotDecreasing : public PassRule {
 
   size_t window_;
   double share_;
+  double useful_fall_ = fall_in_fine_tuning;
   std::map<uint32_t, Curve> curves_;
 };
 
