@@ -1,5 +1,7 @@
 // The engine's calls, as Python sees them.
 
+#include <nanobind/stl/tuple.h>
+
 #include <tensortap/gpu.hpp>
 
 #include "bindings.hpp"
@@ -8,21 +10,32 @@
 namespace tensortap::python {
 namespace {
 
-/// Binds a method of one of the engine's members as the engine's own.
-template <typename Member, typename Result, typename... Arguments>
-auto of(Member Engine::* member, Result (Member::*method)(Arguments...)) {
-  return [=](Engine& self, Arguments... arguments) -> Result {
-    return (self.*member.*method)(arguments...);
+/// An answer's step, and the bits of the roles that are due and that are to be taken now. It is None
+/// for an event that is ignored.
+using Reply = std::optional<std::tuple<int64_t, uint32_t, uint32_t>>;
+
+Reply reply(const Answer& answer) {
+  if (answer.ignored) return std::nullopt;
+  return std::tuple(answer.step, answer.due.bits(), answer.take.bits());
+}
+
+/// Binds a method of the port, the hook or the names as the engine's own.
+template <typename Part, typename Result, typename... Arguments>
+auto of(Result (Part::*method)(Arguments...)) {
+  return [=](Engine& self, Arguments... arguments) -> decltype(auto) {
+    Part& part = std::get<Part&>(std::tie(self.port, self.hook, self.names));
+    if constexpr (std::is_same_v<Result, Answer>) {
+      return reply((part.*method)(arguments...));
+    } else {
+      return (part.*method)(arguments...);
+    }
   };
 }
 
-/// The same for an event of the loop, which answers with the step's serial number.
-template <typename... Arguments>
-auto event(void (ImplicitSteps::*method)(Arguments...)) {
-  return [=](Engine& self, Arguments... arguments) {
-    (self.steps.*method)(arguments...);
-    return self.serial();
-  };
+/// Lets Ctrl-C interrupt a wait that does not hold the GIL.
+void check_signals() {
+  const nb::gil_scoped_acquire acquire;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void bind_names(nb::module_& module) {
@@ -46,105 +59,17 @@ void bind_names(nb::module_& module) {
   module.def("layer_info", &layer_info);
   module.def("gradient_info", &gradient_info);
   module.def("optimizer_variable_info", &optimizer_variable_info);
-  module.def("optimizer_name", &optimizer_name);
   module.def("learning_rate_info", &learning_rate_info);
 }
 
-void bind_loop(nb::class_<Engine>& engine) {
-  engine.def("add_optimizer", of(&Engine::steps, &ImplicitSteps::add_optimizer))
-      .def("add_scaler", of(&Engine::steps, &ImplicitSteps::add_scaler))
-      .def("enter_scope", event(&ImplicitSteps::enter_scope))
-      .def("end", event(&ImplicitSteps::end), WithoutGil())
-      .def("model_called", event(&ImplicitSteps::model_called))
-      .def("loss_seen", of(&Engine::steps, &ImplicitSteps::loss_seen))
-      .def("backward_seen", event(&ImplicitSteps::backward_seen))
-      .def("update_begins", event(&ImplicitSteps::update_begins))
-      .def("optimizer_stepped", event(&ImplicitSteps::optimizer_stepped), WithoutGil())
-      .def("scaler_updated", event(&ImplicitSteps::scaler_updated), WithoutGil())
-      .def("serial", &Engine::serial)
-      .def("in_scope", [](const Engine& self) { return self.steps.in_scope(); })
-      .def("due_roles", [](const Engine& self) { return self.hook.due_roles().bits(); })
-      .def("default_mode", [](const Engine& self) { return self.hook.default_mode(); })
-      .def("start", of(&Engine::hook, &Hook::start), WithoutGil())
-      .def("set_mode", of(&Engine::hook, &Hook::set_mode))
-      .def("set_step", of(&Engine::hook, &Hook::set_step))
+void bind_user_calls(nb::class_<Engine>& engine) {
+  engine.def("configure", of(&Hook::configure), nb::rv_policy::reference_internal)
+      .def("set_mode", of(&Hook::set_mode))
+      .def("set_step", of(&Hook::set_step))
+      .def("should_stop", of(&Hook::should_stop))
+      .def("dump", of(&Hook::dump), WithoutGil())
       .def("set_loss_scale",
            [](Engine& self, const AnyArray& scale) { self.hook.set_loss_scale(view_of(scale)); })
-      .def("observe_overflow",
-           [](Engine& self, const AnyArray& found) { self.hook.observe_overflow(view_of(found)); })
-      .def("should_stop", of(&Engine::hook, &Hook::should_stop))
-      .def("dump", of(&Engine::hook, &Hook::dump), WithoutGil())
-      .def("observe_update", [](Engine& self) { self.hook.observe(Update::applied); })
-      .def("flush", of(&Engine::hook, &Hook::flush), WithoutGil())
-      .def("close", of(&Engine::hook, &Hook::close), WithoutGil())
-      .def("close_or_discard", of(&Engine::hook, &Hook::close_or_discard), WithoutGil());
-}
-
-void record_all(Engine& self, const std::vector<Id>& ids, const std::vector<AnyArray>& arrays,
-                const std::set<Id>& frozen, const std::map<Id, std::pair<Shape, Shape>>& shards) {
-  std::vector<Handover> tensors;
-  tensors.reserve(ids.size());
-  for (size_t i = 0; i < ids.size(); ++i) {
-    tensors.push_back({id_of(ids[i]), view_of(arrays.at(i)), frozen.contains(ids[i])});
-    if (const auto shard = shards.find(ids[i]); shard != shards.end())
-      tensors.back().shard = {shard->second.first, shard->second.second};
-  }
-  self.hook.record(tensors);
-}
-
-void bind_tensors(nb::class_<Engine>& engine) {
-  engine.def("add_model", of(&Engine::names, &ModelNames::add_model))
-      .def("layer_name", of(&Engine::names, &ModelNames::layer))
-      .def("start_pass", of(&Engine::layers, &LayerIds::start_pass))
-      .def(
-          "next_in_layer",
-          [](Engine& self, const std::string& layer, std::string_view operation, Role role) {
-            const LayerIds::Ids& ids = self.layers.next(self.hook, layer, role, operation);
-            return std::pair(self.if_due(ids.value), self.if_due(ids.gradient));
-          },
-          "The ids of a layer's next tensor and of its gradient, each if it is due.")
-      .def("declare",
-           [](Engine& self, const TensorInfo& info) { return number_of(self.hook.declare(info)); })
-      .def("name_of", [](const Engine& self, Id id) { return self.hook.name_of(id_of(id)); })
-      .def(
-          "describe",
-          [](Engine& self, Id id, const std::string& consumer) {
-            self.hook.declare({.name = self.hook.name_of(id_of(id)), .consumer = consumer});
-          },
-          "id"_a, "consumer"_a)
-      .def("is_activation",
-           [](const Engine& self, Id id) {
-             return activation_of(self.hook.info_of(id_of(id)).operation) != Activation::none;
-           })
-      .def("is_due", [](const Engine& self, Id id) { return self.hook.request(id_of(id)).due; })
-      .def("wants_elements",
-           [](const Engine& self, Id id) { return self.hook.request(id_of(id)).whole; })
-      .def("record", &record_all, "ids"_a, "arrays"_a, "frozen"_a, "shards"_a, WithoutGil())
-      .def("record_number",
-           [](Engine& self, Id id, double value) {
-             self.hook.record(id_of(id), {&value, DType::float64});
-           })
-      .def(
-          "record_late",
-          [](Engine& self, Id id, const AnyArray& array) {
-            self.hook.record_late(id_of(id), view_of(array));
-          },
-          WithoutGil())
-      .def(
-          "record_sparse",
-          [](Engine& self, Id id, const AnyArray& values, const AnyArray& indices,
-             const Shape& shape) {
-            self.hook.record_sparse(id_of(id), view_of(values), view_of(indices), shape);
-          },
-          WithoutGil())
-      .def("claim_gradients",
-           [](Engine& self, const std::vector<Id>& numbers) {
-             std::vector<TensorId> ids(numbers.size());
-             std::ranges::transform(numbers, ids.begin(), id_of);
-             std::set<Id> missing;
-             for (const TensorId id : self.hook.claim_gradients(ids)) missing.insert(number_of(id));
-             return missing;
-           })
       .def(
           "save_scalar",
           [](Engine& self, const std::string& name, const AnyArray& value, bool sm_metric,
@@ -159,10 +84,107 @@ void bind_tensors(nb::class_<Engine>& engine) {
             self.hook.save_tensor(name, view_of(array), collections);
           },
           WithoutGil())
+      .def("flush", [](Engine& self) { self.port.flush(check_signals); }, WithoutGil())
+      .def(
+          "close",
+          [](Engine& self, bool complete, bool keep_empty) {
+            return self.port.close(complete, keep_empty, check_signals);
+          },
+          "complete"_a = true, "keep_empty"_a = true, WithoutGil());
+}
+
+void bind_events(nb::class_<Engine>& engine) {
+  engine.def("add_optimizer", of(&Port::add_optimizer))
+      .def("set_rank", of(&Port::set_rank))
+      .def("start", of(&Port::start), WithoutGil())
+      .def("scope_began", of(&Port::scope_began), "mode"_a.none())
+      .def("scope_ending", of(&Port::scope_ending))
+      .def("scope_ended", of(&Port::scope_ended), WithoutGil())
+      .def("model_called",
+           [](Engine& self, size_t model, bool autograd, bool training, bool trained, bool evaluate) {
+             return reply(self.port.model_called({model, autograd, training, trained, evaluate}));
+           })
+      .def("call_failed", of(&Port::call_failed))
+      .def("layer_called", of(&Port::layer_called))
+      .def("loss_seen", of(&Port::loss_seen))
+      .def("loss_without_graph", of(&Port::loss_without_graph))
+      .def("backward_began", of(&Port::backward_began))
+      .def("backward_ended", of(&Port::backward_ended))
+      .def("update_began", of(&Port::update_began))
+      .def("lacks_gradients", of(&Port::lacks_gradients))
+      .def("update_ended",
+           [](Engine& self, size_t optimizer, bool applied) {
+             return reply(
+                 self.port.update_ended(optimizer, applied ? Update::applied : Update::skipped));
+           })
+      .def("step_if_done", of(&Port::step_if_done), WithoutGil())
+      .def("mute", of(&Port::mute))
+      .def("pause", of(&Port::pause), WithoutGil());
+}
+
+void record_arrays(Engine& self, const std::vector<Id>& ids, const std::vector<AnyArray>& arrays,
+                   const std::set<Id>& frozen) {
+  std::vector<Handover> tensors;
+  tensors.reserve(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i)
+    tensors.push_back({id_of(ids[i]), view_of(arrays.at(i)), frozen.contains(ids[i])});
+  self.port.record(tensors);
+}
+
+void bind_tensors(nb::class_<Engine>& engine) {
+  engine.def("add_model", of(&ModelNames::add_model))
+      .def("layer_name", of(&ModelNames::layer))
+      .def(
+          "next_in_layer",
+          [](Engine& self, const std::string& layer, std::string_view operation, Role role) {
+            const auto number = [](std::optional<TensorId> id) {
+              return id ? std::optional(number_of(*id)) : std::nullopt;
+            };
+            const LayerTensor ids = self.port.next_in_layer(layer, role, operation);
+            return std::pair(number(ids.value), number(ids.gradient));
+          },
+          "The ids of a layer's next tensor and of its gradient, each if it is due.")
+      .def("declare",
+           [](Engine& self, const TensorInfo& info) { return number_of(self.port.declare(info)); })
+      .def("assign",
+           [](Engine& self, Id parameter, Id gradient, size_t optimizer, size_t group) {
+             self.port.assign(id_of(parameter), id_of(gradient), optimizer, group);
+           })
+      .def("set_consumer",
+           [](Engine& self, Id id, const std::string& consumer) {
+             self.port.declare({.name = self.port.info_of(id_of(id)).name, .consumer = consumer});
+           })
+      .def("is_activation",
+           [](const Engine& self, Id id) {
+             return activation_of(self.port.info_of(id_of(id)).operation) != Activation::none;
+           })
+      .def("is_due", [](const Engine& self, Id id) { return self.port.request(id_of(id)).due; })
+      .def("record", &record_arrays, WithoutGil())
+      .def("record_number",
+           [](Engine& self, Id id, double value) {
+             self.port.record(id_of(id), {&value, DType::float64});
+           })
+      .def(
+          "record_loss",
+          [](Engine& self, Id id, const AnyArray& loss) {
+            self.port.record_loss(id_of(id), view_of(loss), {});
+          },
+          WithoutGil());
+}
+
+void bind_remarks(nb::class_<Engine>& engine) {
+  engine
+      .def("state_ending",
+           [](Engine& self, const std::string& kind, const std::string& subject,
+              const std::map<std::string, std::string>& values, const std::string& location,
+              const std::string& source_line) {
+             self.port.state_ending(
+                 {kind, subject, {values.begin(), values.end()}, location, source_line});
+           })
       .def("report_gap",
-           [](Engine& self, const std::string& text) { self.hook.report(Note::Kind::gap, text); })
+           [](Engine& self, const std::string& text) { self.port.report(Note::Kind::gap, text); })
       .def("report_not_observed", [](Engine& self, const std::string& text) {
-        self.hook.report(Note::Kind::not_observed, text);
+        self.port.report(Note::Kind::not_observed, text);
       });
 }
 
@@ -173,10 +195,11 @@ void bind_capture(nb::module_& module) {
   module.def("gpu_available", &gpu_available);
   nb::class_<OnStream>(module, "OnStream").def(nb::init<DlArray, uintptr_t>());
   nb::class_<Engine> engine(module, "Engine");
-  engine.def(nb::init<const HookConfig&>(), "config"_a, WithoutGil())
-      .def("configure", of(&Engine::hook, &Hook::configure), nb::rv_policy::reference_internal);
-  bind_loop(engine);
+  engine.def(nb::init<const HookConfig&>(), "config"_a, WithoutGil());
+  bind_user_calls(engine);
+  bind_events(engine);
   bind_tensors(engine);
+  bind_remarks(engine);
 }
 
 }  // namespace tensortap::python

@@ -212,7 +212,11 @@ void bind_hook_config(nb::module_& module) {
           [](HookConfig& self, const std::filesystem::path& path) { self.tensorboard_dir = path; })
       .def_prop_ro("writes", &HookConfig::writes)
       .def("set_rank", &HookConfig::set_rank)
-      .def("find_rank", &HookConfig::find_rank)
+      .def_prop_ro("likely_worker",
+                   [](HookConfig copy) {
+                     copy.find_rank();
+                     return copy.worker;
+                   })
       .def("set_include_workers",
            [](HookConfig& self, std::string_view name) {
              self.include_workers = parse_include_workers(name);

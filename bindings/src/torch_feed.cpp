@@ -1,6 +1,10 @@
 // The part of the PyTorch adapter that runs for every tensor. In Python it cost more than reading
 // a small tensor does. PyTorch is reached through its Python objects and DLPack, and is not linked.
 
+#include <nanobind/stl/tuple.h>
+
+#include <list>
+
 #include <tensortap/gpu.hpp>
 
 #include "bindings.hpp"
@@ -20,17 +24,22 @@ struct Exchange {
 
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 
-/// Hands plain tensors to the engine, and leaves all others to two Python functions.
+/// One piece of a tensor that is not plain, as `_tensors.pieces` gives it: its values; for a shard,
+/// the whole shape and its offset; for a sparse tensor, its indices and shape.
+using Piece = std::tuple<AnyArray, std::optional<std::pair<Shape, Shape>>,
+                         std::optional<std::pair<AnyArray, Shape>>>;
+
+/// The one way by which PyTorch's tensors reach the port. It reads plain ones in place, and has
+/// `functions`, which is the module `_tensors`, put any other into a form that it can read.
 class TorchFeed {
  public:
-  /// `record_any(ids, tensors)` never raises; `on_gradient(tensor, receive)` copes with views.
-  TorchFeed(Engine& engine, nb::object tensor_type, nb::object parameter_type,
-            nb::object record_any, nb::object on_gradient)
-      : hook_(engine.hook),
-        tensor_type_(std::move(tensor_type)),
-        parameter_type_(std::move(parameter_type)),
-        record_any_(std::move(record_any)),
-        on_gradient_(std::move(on_gradient)) {
+  TorchFeed(Engine& engine, const nb::handle& torch, nb::object functions)
+      : port_(engine.port),
+        tensor_type_(torch.attr("Tensor")),
+        parameter_type_(torch.attr("nn").attr("Parameter")),
+        current_pass_(torch.attr("_C").attr("_current_graph_task_id")),
+        functions_(std::move(functions)) {
+    // Before PyTorch 2.10 there is no table, and no tensor counts as plain.
     const nb::object table = nb::getattr(tensor_type_, "__dlpack_c_exchange_api__", nb::none());
     if (!nb::isinstance<nb::capsule>(table)) return;
     const auto* exchange = static_cast<const Exchange*>(nb::borrow<nb::capsule>(table).data());
@@ -38,67 +47,173 @@ class TorchFeed {
   }
 
   void record(const std::vector<Id>& ids, const nb::list& tensors) const {
-    std::vector<Handover> handovers;
-    handovers.reserve(ids.size());
+    Batch batch;
+    batch.tensors.reserve(ids.size());
+    auto id = ids.begin();
     for (const nb::handle tensor : tensors) {
-      const std::optional<TensorView> view = plain_view(tensor);
-      if (!view) return static_cast<void>(record_any_(ids, tensors));
-      const bool frozen = tensor.type().is(parameter_type_) && !asks_for_gradient(tensor);
-      handovers.push_back({id_of(ids.at(handovers.size())), *view, frozen});
+      const bool frozen = is_parameter(tensor) && !asks_for_gradient(tensor);
+      add(batch, id_of(*id++), tensor, frozen);
     }
-    const nb::gil_scoped_release release;
-    hook_.record(handovers);
+    hand_over(batch);
   }
 
   void record_one(Id id, nb::handle tensor) const {
-    const std::optional<TensorView> view = plain_view(tensor);
-    if (!view) return static_cast<void>(record_any_(nb::make_tuple(id), nb::make_tuple(tensor)));
-    const nb::gil_scoped_release release;
-    hook_.record(id_of(id), *view);
+    if (const std::optional<TensorView> view = plain_view(tensor)) {
+      const nb::gil_scoped_release release;
+      return port_.record(id_of(id), *view);
+    }
+    Batch batch;
+    add(batch, id_of(id), tensor, false);
+    hand_over(batch);
   }
 
-  /// Takes (parameter, name, id of its gradient), and returns whether any has a gradient.
-  bool record_gradients(const nb::list& parameters) const {
-    std::vector<Id> ids;
-    nb::list gradients;
+  /// Takes tuples that begin with a parameter and the id of its gradient.
+  void record_gradients(const nb::list& parameters) const {
+    Batch batch;
+    batch.tensors.reserve(parameters.size());
+    const nb::list gradients;
     for (const nb::handle entry : parameters) {
       const nb::handle parameter = PyTuple_GetItem(entry.ptr(), 0);
       const nb::object gradient = nb::getattr(parameter, grad_);
       if (gradient.is_none() || !asks_for_gradient(parameter)) continue;
-      ids.push_back(nb::cast<Id>(nb::handle(PyTuple_GetItem(entry.ptr(), 2))));
-      gradients.append(gradient);
+      PyList_Append(gradients.ptr(), gradient.ptr());
+      add(batch, id_of(nb::cast<Id>(nb::handle(PyTuple_GetItem(entry.ptr(), 1)))), gradient, false);
     }
-    record(ids, gradients);
-    return !ids.empty();
-  }
-
-  /// Records a layer's output, and arranges the same for its gradient.
-  void record_output(std::pair<std::optional<Id>, std::optional<Id>> ids, nb::handle tensor) const {
-    if (ids.first) record_one(*ids.first, tensor);
-    if (!ids.second) return;
-    const nb::object node = nb::getattr(tensor, grad_fn_);
-    if (node.is_none()) return;
-    const bool view = !nb::getattr(tensor, base_).is_none();
-    const nb::object receive = nb::cast(Receiver{
-        nb::find(this), *ids.second, view ? -1 : nb::cast<int>(nb::getattr(tensor, output_nr_))});
-    if (view) {
-      on_gradient_(tensor, receive);
-    } else {
-      node.attr(register_prehook_)(receive);
-    }
+    hand_over(batch);
   }
 
   /// A callback for autograd. It is given a gradient or, with a `slot`, those of a whole node.
   struct Receiver {
     void operator()(nb::handle given) const {
       const nb::object gradient = slot < 0 ? nb::borrow(given) : nb::object(given[slot]);
-      if (!gradient.is_none()) nb::inst_ptr<TorchFeed>(feed)->record_one(id, gradient);
+      TorchFeed& self = *nb::inst_ptr<TorchFeed>(feed);
+      if (gradient.is_none() || !self.pass_trains(on_pass)) return;
+      if (id) self.record_one(*id, gradient);
+      if (!part) return;
+      self.guard("the loss's gradient", [&] {
+        self.port_.loss_gradient(*part, self.readable(gradient).view);
+      });
     }
 
     nb::object feed;
-    Id id;
-    int slot;
+    /// Is called once in each backward pass, and returns whether the pass is one of training.
+    nb::object on_pass;
+    std::optional<Id> id{};
+    std::optional<LossPart> part{};
+    int slot = -1;
   };
+
+  /// Records a layer's output, and arranges the same for its gradient.
+  void record_output(std::pair<std::optional<Id>, std::optional<Id>> ids, nb::handle tensor,
+                     const nb::object& on_pass) const {
+    if (ids.first) record_one(*ids.first, tensor);
+    if (ids.second) await_gradient(tensor, {nb::find(this), on_pass, ids.second});
+  }
+
+  /// Has `on_pass` called when a backward pass reaches the tensor.
+  void watch(nb::handle tensor, const nb::object& on_pass) const {
+    await_gradient(tensor, {nb::find(this), on_pass});
+  }
+
+  void record_loss(Id id, nb::handle loss, const nb::object& on_pass) const {
+    const nb::object node = nb::getattr(loss, grad_fn_);
+    const std::string name = node.is_none() ? "" : nb::cast<std::string>(node.attr(name_)());
+    const Readable values = readable(loss);
+    std::optional<LossPart> part;
+    {
+      const nb::gil_scoped_release release;
+      part = port_.record_loss(id_of(id), values.view, name);
+    }
+    await_gradient(loss, {nb::find(this), on_pass, {}, part});
+  }
+
+  /// Takes (parameter, id of its gradient) by any key.
+  void show_old_gradients(const nb::dict& watched) const {
+    for (const auto [owner, entry] : watched) {
+      const nb::object old = nb::getattr(entry[0], grad_);
+      const TensorId id = id_of(nb::cast<Id>(entry[1]));
+      const bool dense = old.type().is(tensor_type_) && !old.attr(is_sparse_).is(Py_True);
+      port_.old_gradient(id, dense ? std::optional(readable(old).view) : std::nullopt);
+    }
+  }
+
+  void show_scale(nb::handle scale) const {
+    port_.loss_scaled(scale.is_none() ? std::nullopt : std::optional(readable(scale).view));
+  }
+
+  void show_overflow(nb::handle found) const { port_.overflow(readable(found).view); }
+
+ private:
+  /// Tensors that go to the port together, and the memory of those that are not plain.
+  struct Batch {
+    std::vector<Handover> tensors;
+    std::list<std::vector<Piece>> pieces;
+  };
+  /// A view, and what owns its memory if the tensor does not.
+  struct Readable {
+    std::optional<AnyArray> owner;
+    TensorView view;
+  };
+
+  /// Like Port::guard, but Ctrl-C goes through.
+  void guard(std::string_view what, const auto& capture) const {
+    try {
+      capture();
+    } catch (nb::python_error& error) {
+      if (!error.matches(PyExc_Exception)) throw;
+      port_.guard(what, [&] { throw Error(nb::str(error.value()).c_str()); });
+    } catch (const std::exception&) {
+      port_.guard(what, [] { throw; });
+    }
+  }
+
+  void add(Batch& batch, TensorId id, nb::handle tensor, bool frozen) const {
+    if (const std::optional<TensorView> view = plain_view(tensor))
+      return batch.tensors.push_back({id, *view, frozen});
+    const Request request = port_.request(id);
+    if (!request.due) return;
+    const std::string& name = port_.info_of(id).name;
+    guard(name, [&] {
+      auto [pieces, lack] = nb::cast<std::pair<std::vector<Piece>, std::string>>(
+          functions_.attr("pieces")(tensor, request.whole));
+      if (!lack.empty()) port_.report(Note::Kind::not_observed, name + ": " + lack);
+      for (const auto& [values, shard, sparse] : batch.pieces.emplace_back(std::move(pieces))) {
+        if (sparse) {
+          port_.record_sparse(id, view_of(values), view_of(sparse->first), sparse->second);
+          continue;
+        }
+        batch.tensors.push_back({id, view_of(values), frozen});
+        if (shard) batch.tensors.back().shard = {shard->first, shard->second};
+      }
+    });
+  }
+
+  void hand_over(const Batch& batch) const {
+    const nb::gil_scoped_release release;
+    port_.record(batch.tensors);
+  }
+
+  Readable readable(nb::handle tensor) const {
+    if (const std::optional<TensorView> view = plain_view(tensor)) return {std::nullopt, *view};
+    Readable result{nb::cast<AnyArray>(functions_.attr("export")(tensor)), {}};
+    if (result.owner) result.view = view_of(*result.owner);
+    return result;
+  }
+
+  void await_gradient(nb::handle tensor, Receiver receiver) const {
+    const nb::object node = nb::getattr(tensor, grad_fn_);
+    if (node.is_none()) return;
+    if (!nb::getattr(tensor, base_).is_none())
+      return static_cast<void>(functions_.attr("on_gradient")(tensor, std::move(receiver)));
+    receiver.slot = nb::cast<int>(nb::getattr(tensor, output_nr_));
+    node.attr(register_prehook_)(std::move(receiver));
+  }
+
+  bool pass_trains(const nb::object& on_pass) {
+    const auto pass = nb::cast<int64_t>(current_pass_());
+    if (std::exchange(last_pass_, pass) != pass) last_pass_trains_ = nb::cast<bool>(on_pass());
+    return last_pass_trains_;
+  }
 
   /// Valid while the tensor lives unchanged. Nothing unless its memory holds its values as they
   /// are.
@@ -132,34 +247,29 @@ class TorchFeed {
                       stream};
   }
 
-  /// Takes (parameter, id of its gradient). One whose gradient is not plain is passed over.
-  void show_old_gradients(const nb::dict& watched) const {
-    for (const auto [owner, entry] : watched) {
-      const nb::object old = nb::getattr(entry[0], grad_);
-      hook_.observe_old_gradient(id_of(nb::cast<Id>(entry[1])), plain_view(old));
-    }
+  bool is_parameter(nb::handle tensor) const {
+    return tensor.type().is(parameter_type_) ||
+           (!tensor.type().is(tensor_type_) && nb::isinstance(tensor, parameter_type_));
   }
 
-  /// Passes over one that is not plain, and so cannot be a loss scaler's doing.
-  void show_loss_gradient(nb::handle gradient) const {
-    if (const auto view = plain_view(gradient)) hook_.observe_loss_gradient(*view);
-  }
-
- private:
   bool asks_for_gradient(nb::handle tensor) const {
     return nb::getattr(tensor, requires_grad_).is(Py_True);
   }
 
-  Hook& hook_;
+  Port& port_;
   nb::object tensor_type_;
   nb::object parameter_type_;
-  nb::object record_any_;
-  nb::object on_gradient_;
+  nb::object current_pass_;
+  nb::object functions_;
   const Exchange* exchange_ = nullptr;
+  int64_t last_pass_ = -1;
+  bool last_pass_trains_ = false;
   nb::object base_ = interned("_base");
   nb::object grad_ = interned("grad");
   nb::object grad_fn_ = interned("grad_fn");
   nb::object is_neg_ = interned("is_neg");
+  nb::object is_sparse_ = interned("is_sparse");
+  nb::object name_ = interned("name");
   nb::object output_nr_ = interned("output_nr");
   nb::object register_prehook_ = interned("register_prehook");
   nb::object requires_grad_ = interned("requires_grad");
@@ -183,14 +293,16 @@ void bind_torch_feed(nb::module_& module) {
   nb::class_<TorchFeed::Receiver>(module, "GradientReceiver")
       .def("__call__", &TorchFeed::Receiver::operator());
   nb::class_<TorchFeed>(module, "TorchFeed")
-      .def(nb::init<Engine&, nb::object, nb::object, nb::object, nb::object>(),
-           nb::keep_alive<1, 2>())
+      .def(nb::init<Engine&, nb::handle, nb::object>(), nb::keep_alive<1, 2>())
       .def("record", &TorchFeed::record)
       .def("record_one", &TorchFeed::record_one)
       .def("record_gradients", &TorchFeed::record_gradients)
       .def("record_output", &TorchFeed::record_output)
-      .def("show_loss_gradient", &TorchFeed::show_loss_gradient)
-      .def("show_old_gradients", &TorchFeed::show_old_gradients);
+      .def("record_loss", &TorchFeed::record_loss)
+      .def("watch", &TorchFeed::watch)
+      .def("show_old_gradients", &TorchFeed::show_old_gradients)
+      .def("show_scale", &TorchFeed::show_scale, "scale"_a.none())
+      .def("show_overflow", &TorchFeed::show_overflow);
   module.def("still_hold", &still_hold);
 }
 

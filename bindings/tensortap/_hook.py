@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import atexit
+import importlib
 import os
 import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import _core
+from . import _core, _ending
 from ._arrays import readable
 from ._core import Collection, Mode, ReductionConfig, SaveConfig, SaveConfigMode
 from .exceptions import ConfigError
@@ -99,22 +99,23 @@ class BaseHook:
         self._open(config)
 
     def _open(self, config: _core.HookConfig) -> None:
-        config.find_rank()
+        if config.export_tensorboard:
+            importlib.import_module("._tensorboard", __package__)  # It fails now if it is going to.
         self._export: LiveExport | None = None
-        if config.export_tensorboard and config.writes:
-            from ._tensorboard import LiveExport
-
-            logdir = config.tensorboard_dir or Path(config.out_dir, "tensorboard")
-            self._export = LiveExport(config.out_dir, logdir, config.worker)
         self._engine = _core.Engine(config)
         self._config = self._engine.configure()
         self._started = False
         self._closed = False
-        self.out_dir: str = config.out_dir
-        self.worker: str = config.worker
+        self.out_dir: str = self._config.out_dir
         self.include_collections: list[str] = config.include_collections
         local_writers.add(self)
         set_hook(self)
+        _ending.call_at_exit(_close_all)
+
+    @property
+    def worker(self) -> str:
+        """This process's folder in the trial. The rank is certain from the first step on."""
+        return self._config.likely_worker
 
     @classmethod
     def create_from_json_file(
@@ -179,13 +180,13 @@ class BaseHook:
 
     def close(self) -> bool:
         """Finishes the trial, and lets go of the model. Returns False if a write had failed."""
-        return self._finish(failed=sys.exc_info()[1] is not None, keep_empty=True)
+        return self._finish(sys.exc_info()[1], keep_empty=True)
 
     def __enter__(self: HookType) -> HookType:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._finish(failed=kind is not None, keep_empty=kind is None)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._finish(error, keep_empty=error is None)
 
     def _unless_settled(self, settings: Collection | SaveConfig) -> Any:
         return _Settled(settings) if self._started else settings
@@ -199,13 +200,21 @@ class BaseHook:
                 if not self._include_layer(collection, module, inputs, outputs):
                     raise ConfigError(f"collection {name!r} names a layer that is not in the model")
 
-    def _start(self) -> None:
-        """Must come before the first step."""
+    def _start(self) -> bool:
+        """Must come before the first step. Returns False in a forked child that is no rank."""
         self._settle()
         first_step = self._engine.start()
+        if first_step is None:
+            return False
         self._started = True
-        if self._export is not None:
+        _ending.call_at_exit(_close_all)  # This may be a forked rank.
+        if self._config.export_tensorboard and self._config.writes:
+            from ._tensorboard import LiveExport
+
+            logdir = self._config.tensorboard_dir or Path(self.out_dir, "tensorboard")
+            self._export = LiveExport(self.out_dir, os.path.expanduser(logdir), self.worker)
             self._export.start(first_step)
+        return True
 
     def _include_layer(
         self, collection: Collection, module: int, inputs: bool, outputs: bool
@@ -216,21 +225,34 @@ class BaseHook:
     def _detach(self) -> None:
         """Undoes whatever was done to the user's objects."""
 
-    def _finish(self, failed: bool, keep_empty: bool) -> bool:
-        if not self._closed:
-            self._closed = True
-            local_writers.discard(self)
-            self._engine.end(not failed)
-            try:
-                if not self._started and keep_empty:
-                    self._settle()
-                    self._engine.close()
-            finally:
-                self._detach()
-                self._engine.close_or_discard()
-            if self._export is not None:
-                self._export.finish()
-        return self._engine.close()
+    def _failed_layer(self, error: BaseException) -> tuple[str, str] | None:
+        """The layer that raised `error`, and the shapes of its inputs."""
+        return None
+
+    def _ran_last(self) -> bool:
+        """False if another hook's run came after this one's, and so is the one that failed."""
+        return True
+
+    def _finish(self, error: BaseException | None, keep_empty: bool) -> bool:
+        if self._closed:
+            return self._engine.close()
+        self._closed = True
+        local_writers.discard(self)
+        ending = _ending.ending_by(error, self._failed_layer) if error is not None else None
+        try:
+            if ending is not None:
+                self._engine.state_ending(*ending)
+            if not self._started and keep_empty:
+                self._settle()
+        except BaseException:
+            keep_empty = False
+            raise
+        finally:
+            self._detach()
+            whole = self._engine.close(complete=ending is None, keep_empty=keep_empty)
+        if self._export is not None:
+            self._export.finish()
+        return whole
 
 
 def newest_hook(
@@ -253,9 +275,7 @@ def del_hook() -> None:
     _newest = None
 
 
-@atexit.register
-def _close_all() -> None:
-    failed = getattr(sys, "last_value", None) is not None and not hasattr(sys, "ps1")
+def _close_all(error: BaseException | None) -> None:
     for hook in list(local_writers):
         if isinstance(hook, BaseHook):
-            hook._finish(failed, keep_empty=False)
+            hook._finish(error if hook._ran_last() else None, keep_empty=False)

@@ -1,4 +1,4 @@
-"""Sets of roles as bits, to test against `Engine.due_roles()`."""
+"""Sets of roles as bits, to test against those in the engine's answers."""
 
 from ._core import Role
 
@@ -15,6 +15,7 @@ LAYER_INPUT = _of(Role.layer_input)
 LOSS_INPUT = _of(Role.layer_input, Role.label)
 GRADIENT = _of(Role.gradient)
 ACTIVATION_GRADIENT = _of(Role.activation_gradient)
-BACKWARD = _of(Role.gradient, Role.activation_gradient, Role.loss_scale)
+LOSS = _of(Role.loss)
+BEYOND_LOSS = ~_of(Role.loss, Role.metric)
 LEARNING_RATE = _of(Role.learning_rate)
 OPTIMIZER_VARIABLE = _of(Role.optimizer_variable)

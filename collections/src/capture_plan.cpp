@@ -69,9 +69,10 @@ void CapturePlan::include(const std::string& name) {
   Entry entry{name, {}, collection.possible_roles(), request_of(collection.reduction_config)};
   entry.request.whole |= always_whole(name);
   entry.own = config_.leads() || config_.include_workers == IncludeWorkers::all ||
-              (config_.include_workers == IncludeWorkers::automatic && health);
+              (config_.include_workers == IncludeWorkers::automatic && (health || name == "losses"));
 
-  const SaveConfigMode fallback = health ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
+  const bool every_step = health || name == "losses";
+  const SaveConfigMode fallback = every_step ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
   SaveConfig settled;
   for (const Mode mode : all_modes) {
     const SaveConfigMode inherited = config_.save_config.for_mode(mode).value_or(fallback);
@@ -117,6 +118,14 @@ void CapturePlan::move_to(Mode mode, int64_t step) {
     if (entry.request.due) due_roles_ = due_roles_ | entry.roles;
   }
   if (!may_train(mode)) due_roles_ = due_roles_ & ~training_roles;
+}
+
+void CapturePlan::add_step(Mode mode, int64_t step) {
+  for (Entry& entry : entries_) {
+    if (entry.request.due || !entry.schedules[static_cast<size_t>(mode)].due(step)) continue;
+    entry.request.due = true;
+    due_roles_ = due_roles_ | (may_train(mode) ? entry.roles : entry.roles & ~training_roles);
+  }
 }
 
 Request CapturePlan::request(const Membership& membership, Role role, bool sharded) const {

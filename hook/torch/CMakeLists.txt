@@ -1,6 +1,6 @@
 tensortap_library(torch
   SOURCES src/backward.cpp src/forward_tracer.cpp src/model_index.cpp src/operator_watch.cpp
-          src/optimizers.cpp src/step_capture.cpp src/tensors.cpp src/torch_hook.cpp
+          src/optimizers.cpp src/step_events.cpp src/tensors.cpp src/torch_hook.cpp
   PUBLIC tensortap::hook torch)
 
 # One translation unit, because LibTorch's headers take 20 s in each.

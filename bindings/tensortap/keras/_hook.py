@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 OptimizerType = TypeVar("OptimizerType")
 Logs = dict[str, Any] | None
 
+_IDLE = (0, 0, 0)
 _NEEDS_TORCH = (
     "gradients",
     "layers",
@@ -63,9 +64,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         self._begin_step(Mode.PREDICT)
 
     def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
-        if self._due:
-            self._engine.observe_update()
-        self._end_step(logs)
+        self._end_step(logs, trained=True)
         if self.should_stop():
             self.model.stop_training = True
 
@@ -100,16 +99,18 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
 
     def _begin_step(self, mode: Mode) -> None:
         self._detach()
-        self._engine.end(False)  # Open only if the last batch raised.
-        self._engine.enter_scope(mode)
-        self._due = self._engine.due_roles()
+        self._engine.scope_ended(False)  # One is open only if the last batch raised.
+        self._engine.scope_began(mode)
+        training = mode is Mode.TRAIN
+        _, self._due, take = self._engine.model_called(0, training, training, True, False) or _IDLE
         if not self._due:
             return
         with self._guard:
             model = self.model
             if self._index is None or self._index.model is not model:
                 self._index = ModelIndex(self._engine, model)
-            self._record_weights(self._index)
+            if take & _roles.STATE:
+                self._record_weights(self._index)
             self._loss_before = _loss_totals(model) if not self._sees_loss() else (0.0, 0.0)
             if self._due & _roles.LEARNING_RATE:
                 self._record_named("", Role.learning_rate, model.optimizer.learning_rate)
@@ -126,7 +127,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
             return
         due = [(id_, variable) for id_, variable, _ in index.variables if self._engine.is_due(id_)]
         arrays = [_array_of(variable) for _, variable in due]
-        self._engine.record([id_ for id_, _ in due], arrays, frozen, {})
+        self._engine.record([id_ for id_, _ in due], arrays, frozen)
 
     def _record_named(self, name: str, role: Role, value: Any) -> None:
         if (name, role) not in self._ids:
@@ -134,19 +135,35 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
             info = _core.learning_rate_info(0, 0) if rate else TensorInfo(name, role)
             self._ids[name, role] = self._engine.declare(info)
         id_ = self._ids[name, role]
-        if self._torch is not None and self._torch.is_tensor(value):
+        if role is Role.loss:
+            self._engine.loss_seen(name, False)
+            self._engine.record_loss(id_, _array_of(value))
+        elif self._torch is not None and self._torch.is_tensor(value):
             self._torch.feed.record_one(id_, value)
         elif self._engine.is_due(id_):
-            self._engine.record([id_], [_array_of(value)], set(), {})
+            self._engine.record([id_], [_array_of(value)], set())
 
-    def _end_step(self, logs: Logs) -> None:
+    def _end_step(self, logs: Logs, trained: bool = False) -> None:
         if self._due:
             with self._guard:
-                saw_loss = self._torch is not None and self._torch.end()
                 if logs is not None:
-                    self._record_logs(logs, saw_loss)
+                    self._record_logs(logs, self._torch is not None and self._torch.saw_loss)
+                if trained:
+                    self._record_update()
+        self._detach()
         self._due = 0
-        self._engine.end(True)
+        self._engine.scope_ended(True)
+
+    def _record_update(self) -> None:
+        """A callback hears of the backward pass and the update only when both are over."""
+        self._engine.backward_began()
+        take = (self._engine.backward_ended() or _IDLE)[2]
+        if self._torch is not None and take & _roles.GRADIENT:
+            self._torch.record_gradients()
+        self._engine.update_began(0)
+        take = (self._engine.update_ended(0, True) or _IDLE)[2]
+        if self._torch is not None and take & _roles.OPTIMIZER_VARIABLE:
+            self._torch.record_optimizer_state()
 
     def _record_logs(self, logs: dict[str, Any], saw_loss: bool) -> None:
         if not saw_loss and not self._sees_loss():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -29,14 +30,15 @@ class TorchCapture(StepState):
         self._layers: list[tuple[Any, Listener]] = []
         self._layers_of: ModelIndex | None = None
         self._loss_id: int | None = None
-        self._saw_loss = False
+        self.saw_loss = False
 
     @staticmethod
     def is_tensor(value: Any) -> bool:
         return isinstance(value, torch.Tensor)
 
     def begin(self, index: ModelIndex, due: int, mode: Mode) -> None:
-        self._index, self.due, self._saw_loss = index, due, False
+        self._index, self.due, self.saw_loss = index, due, False
+        self.thread = get_ident()
         self._counts.clear()
         model = index.model
         if mode is Mode.TRAIN:
@@ -68,29 +70,21 @@ class TorchCapture(StepState):
         wrapper.captures.append(self)
         self._wrapper = wrapper
 
-    def end(self) -> bool:
-        """Records what the update left behind, and returns whether the loss was seen."""
-        if self._index is None:
-            return False
-        try:
-            if self.due & _roles.GRADIENT:
-                # Keras clips into new tensors, and clears `.grad` only in the next step.
-                learnt = [(v, id_) for _, v, id_ in self._index.variables if id_ is not None]
-                self.feed.record_gradients(
-                    [(v._value, "", id_) for v, id_ in learnt if v.trainable]
-                )
-            if self.due & _roles.OPTIMIZER_VARIABLE:
-                variables = [
-                    v for v in self._index.model.optimizer.variables if v.name != "learning_rate"
-                ]
-                ids = [
-                    self.engine.declare(TensorInfo(f"optimizer/{v.name}", Role.optimizer_variable))
-                    for v in variables
-                ]
-                self.feed.record(ids, [variable.value for variable in variables])
-        finally:
-            self.detach()
-        return self._saw_loss
+    def record_gradients(self) -> None:
+        """Keras clips into new tensors, and clears `.grad` only in the next step."""
+        variables = self._index.variables if self._index is not None else []
+        self.feed.record_gradients(
+            [(v._value, id_) for _, v, id_ in variables if id_ is not None and v.trainable]
+        )
+
+    def record_optimizer_state(self) -> None:
+        variables = self._index.model.optimizer.variables if self._index is not None else []
+        variables = [v for v in variables if v.name != "learning_rate"]
+        ids = [
+            self.engine.declare(TensorInfo(f"optimizer/{v.name}", Role.optimizer_variable))
+            for v in variables
+        ]
+        self.feed.record(ids, [variable.value for variable in variables])
 
     def detach(self) -> None:
         if self._wrapper is not None:
@@ -101,9 +95,12 @@ class TorchCapture(StepState):
         self._index, self.due = None, 0
         self.step_ended()
 
-    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        if self.thread != get_ident():
+            return False
         with self.guard:
             self.record_each(functools.partial(self._next_ids, "", ""), Role.input, (args, kwargs))
+        return True
 
     def after(self, output: Any) -> None:
         with self.guard:
@@ -111,12 +108,13 @@ class TorchCapture(StepState):
 
     def loss_computed(self, labels: Any, loss: torch.Tensor) -> None:
         with self.guard:
+            self.engine.loss_seen("loss", loss.requires_grad)
             if self.due & _roles.LOSS_INPUT:
                 self.record_each(functools.partial(self._next_ids, "", ""), Role.label, labels)
             if self._loss_id is None:
                 self._loss_id = self.engine.declare(TensorInfo("loss", Role.loss))
-            self.feed.record_one(self._loss_id, loss)
-            self._saw_loss = True
+            self.engine.record_loss(self._loss_id, readable(loss))
+            self.saw_loss = True
             self.explore(loss)
 
     def _next_ids(self, path: str, operation: str, role: Role) -> tuple[int | None, int | None]:

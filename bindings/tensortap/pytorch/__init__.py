@@ -2,6 +2,11 @@
 
 from __future__ import annotations
 
+import torch
+
+if torch.__version__ < (2, 5):
+    raise ImportError(f"tensortap needs PyTorch 2.5 or later, and this is {torch.__version__}")
+
 from .. import (
     Collection,
     CollectionKeys,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.modules.loss import _Loss
@@ -61,6 +61,13 @@ def _joined(path: str, name: str) -> str:
     return f"{path}.{name}" if path else name
 
 
+class Parameter(NamedTuple):
+    tensor: torch.Tensor
+    gradient_id: int
+    id: int
+    name: str
+
+
 class Model:
     def __init__(
         self,
@@ -69,11 +76,15 @@ class Model:
         found_loss: Callable[[torch.nn.Module], None],
     ) -> None:
         self.module = module
+        self.identity = id(with_wrapped(module)[-1])
         self.name = state.engine.add_model(class_name(with_wrapped(module)[-1]))
         self.lazy = False
         self.sharded = False
-        self.parameters: list[tuple[torch.Tensor, str, int]] = []
-        """Each with its name and its gradient's id."""
+        self.parameters: list[Parameter] = []
+        self.trained = True
+        """Whether a wrapped optimizer has any of its parameters, or there is none."""
+        self.version = 0
+        """Changes whenever `parameters` does."""
         self._state = state
         self._found_loss = found_loss
         self._ids: list[int] = []
@@ -125,10 +136,11 @@ class Model:
         self._tensors = [tensor for tensor in infos if not is_lazy(tensor)]
         self._ids = [engine.declare(infos[tensor]) for tensor in self._tensors]
         self.parameters = [
-            (tensor, infos[tensor].name, engine.declare(_core.gradient_info(infos[tensor])))
-            for tensor in self._tensors
-            if infos[tensor].role is not _core.Role.buffer
+            Parameter(tensor, engine.declare(_core.gradient_info(info)), id_, info.name)
+            for tensor, id_ in zip(self._tensors, self._ids, strict=True)
+            if (info := infos[tensor]).role is not _core.Role.buffer
         ]
+        self.version += 1
 
     def _index_layers(self, modules: list[tuple[str, torch.nn.Module]]) -> None:
         engine = self._state.engine
@@ -139,7 +151,7 @@ class Model:
             elif path and _wrapped_by(module) is None and not isinstance(module, _CONTAINERS):
                 name = engine.layer_name(self.name, path)
                 next_ids = functools.partial(engine.next_in_layer, name, class_name(module))
-                self._layers.append((name, module, Layer(self._state, next_ids)))
+                self._layers.append((name, module, Layer(self._state, next_ids, bool(module._parameters))))
 
     def record_tensors(self) -> None:
         """Records the parameters and buffers."""

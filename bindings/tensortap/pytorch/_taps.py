@@ -19,7 +19,8 @@ from torch._dynamo.eval_frame import skip_code
 from torch.compiler import is_compiling, is_dynamo_compiling
 
 _SLOT = "_compiled_call_impl"
-torch.jit._recursive.ignored_attributes.append(_SLOT)  # As it ignores the hooks' attributes.
+_STATE = "__getstate__"
+torch.jit._recursive.ignored_attributes += [_SLOT, _STATE]  # As it ignores the hooks' attributes.
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -29,9 +30,10 @@ FAILED = object()
 
 
 class Listener(Protocol):
-    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None: ...
-    def after(self, output: Any) -> None:
-        """Follows every `before`, even one that raised."""
+    def before(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        """Returns whether `after` should follow."""
+
+    def after(self, output: Any) -> None: ...
 
 
 class _Tap:
@@ -43,7 +45,7 @@ class _Tap:
         self.listeners: tuple[Listener, ...] = ()
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
-        # Recurrent modules copy their whole __dict__. In the copy, the slot becomes None.
+        # Some modules copy their whole __dict__. In the copy, the slot becomes None.
         return type(None), ()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -62,8 +64,8 @@ class _Tap:
         compiler = set_eval_frame(None)
         try:
             for listener in self.listeners:
-                told.append(listener)
-                listener.before(args, kwargs)
+                if listener.before(args, kwargs):
+                    told.append(listener)
             set_eval_frame(compiler)
             output = call(*args, **kwargs)
             return output
@@ -77,6 +79,22 @@ class _Tap:
 
 
 skip_code(_Tap.__call__.__code__)
+
+
+class _StateWithoutTap:
+    """Stands in for a `__getstate__` that, unlike Module's own, would put the tap into a pickle."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+
+    def __call__(self) -> Any:
+        state = type(self._module).__getstate__(self._module)
+        if type(state) is not dict:
+            return state
+        return {key: value for key, value in state.items() if key not in (_SLOT, _STATE)}
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return functools.partial, (type(self._module).__getstate__, self._module)
 
 
 def uncompiled(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
@@ -101,6 +119,8 @@ def listen(module: torch.nn.Module, listener: Listener) -> None:
     tap = vars(module).get(_SLOT)
     if not isinstance(tap, _Tap) or tap.module is not module:
         tap = vars(module)[_SLOT] = _Tap(module, tap.compiled if isinstance(tap, _Tap) else tap)
+        if type(module).__getstate__ is not torch.nn.Module.__getstate__:
+            vars(module)[_STATE] = _StateWithoutTap(module)
     if listener not in tap.listeners:
         tap.listeners += (listener,)
 
@@ -112,5 +132,6 @@ def stop_listening(module: torch.nn.Module, listener: Listener) -> None:
     tap.listeners = tuple(other for other in tap.listeners if other is not listener)
     if not tap.listeners:
         del vars(module)[_SLOT]
+        vars(module).pop(_STATE, None)
         if tap.compiled is not None:
             vars(module)[_SLOT] = tap.compiled

@@ -1,4 +1,4 @@
-"""Hands PyTorch tensors of every kind to the engine, through DLPack."""
+"""Puts PyTorch tensors of every kind into forms that the engine reads, through DLPack."""
 
 from __future__ import annotations
 
@@ -10,8 +10,7 @@ from typing import Any
 import torch
 from torch._C import _to_dlpack as to_dlpack
 
-from .._core import Engine, OnStream, TorchFeed, gpu_available
-from .._guard import Guard
+from .._core import OnStream, gpu_available
 from ..exceptions import Error
 from ._shards import Shard, local_piece
 
@@ -24,6 +23,9 @@ _DTYPES = frozenset(
     )
 )
 _MOST_DENSIFIED_ELEMENTS = 1 << 26
+
+Piece = tuple[Any, Shard | None, tuple[Any, Sequence[int]] | None]
+"""Values, with their place if they are a shard, or with the indices and shape of a sparse tensor."""
 
 
 def leaves(value: Any) -> list[torch.Tensor]:
@@ -74,52 +76,22 @@ def export(tensor: torch.Tensor) -> Any:
     return _in_place(tensor) or to_dlpack(tensor.cpu())
 
 
-def feed_for(engine: Engine) -> TorchFeed:
-    """What records tensors of every kind, with one launch for each GPU, and never raises."""
-    slowly = functools.partial(_record_any, engine)
-    return TorchFeed(engine, torch.Tensor, torch.nn.Parameter, slowly, on_gradient)
+def pieces(tensor: torch.Tensor, whole: bool) -> tuple[list[Piece], str]:
+    """What the engine can read of any tensor, and what is left out, if anything.
 
-
-def _record_any(engine: Engine, ids: Sequence[int], tensors: Sequence[torch.Tensor]) -> None:
-    pairs = zip(ids, tensors, strict=True)
-    frozen = {id_ for id_, t in pairs if isinstance(t, torch.nn.Parameter) and not t.requires_grad}
-    dense: dict[int, Any] = {}
-    shards: dict[int, Shard] = {}
-    for id_, tensor in zip(ids, tensors, strict=True):
-        if engine.is_due(id_):
-            with Guard(engine, engine.name_of(id_)):
-                local, shard = (tensor, None) if _has_own_values(tensor) else local_piece(tensor)
-                if local is None or local.is_meta or not _has_own_values(local):
-                    engine.report_not_observed(
-                        f"{engine.name_of(id_)}: the tensor holds no values of its own"
-                    )
-                elif not _record_unusual(engine, id_, local):
-                    dense[id_] = export(local)
-                    shards.update({id_: shard} if shard else {})
-    with Guard(engine, "a tensor"):
-        engine.record(list(dense), list(dense.values()), frozen, shards)
-
-
-def _record_unusual(engine: Engine, id_: int, tensor: torch.Tensor) -> bool:
-    """Records a tensor that cannot be made dense, and returns False for any other."""
-    if tensor.is_nested:
-        for part in tensor.detach().unbind():
-            _record_any(engine, [id_], [part])
-        return True
-    whole = engine.wants_elements(id_)
-    if (
-        tensor.layout is torch.strided
-        or tensor.is_mkldnn
-        or (whole and tensor.numel() <= _MOST_DENSIFIED_ELEMENTS)
-    ):
-        return False
-    if whole:
-        engine.report_not_observed(
-            f"{engine.name_of(id_)}: the elements of so large a sparse tensor"
-        )
-    merged = tensor.detach().to_sparse().coalesce()
-    engine.record_sparse(id_, export(merged.values()), export(merged.indices()), tensor.shape)
-    return True
+    A sparse tensor is made dense only if its elements are wanted `whole`.
+    """
+    local, shard = (tensor, None) if _has_own_values(tensor) else local_piece(tensor)
+    if local is None or local.is_meta or not _has_own_values(local):
+        return [], "the tensor holds no values of its own"
+    if local.is_nested:
+        return [(export(part), None, None) for part in local.detach().unbind()], ""
+    sparse = local.layout is not torch.strided and not local.is_mkldnn
+    if not sparse or (whole and local.numel() <= _MOST_DENSIFIED_ELEMENTS):
+        return [(export(local), shard, None)], ""
+    merged = local.detach().to_sparse().coalesce()
+    piece = export(merged.values()), None, (export(merged.indices()), local.shape)
+    return [piece], "the elements of so large a sparse tensor" if whole else ""
 
 
 def _has_own_values(tensor: torch.Tensor) -> bool:

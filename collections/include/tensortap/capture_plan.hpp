@@ -40,6 +40,8 @@ class CapturePlan {
 
   /// Moves to `step`, counted within `mode`. The calls below answer for that step.
   void move_to(Mode mode, int64_t step);
+  /// Makes what is due at this step of another mode due as well, while a step's mode is undecided.
+  void add_step(Mode mode, int64_t step);
   /// The roles of which some tensor may be due.
   Roles due_roles() const { return due_roles_; }
   /// The union of what the tensor's due collections ask of this worker. Of a shard, they all ask.

@@ -11,6 +11,11 @@ namespace tensortap {
 /// Any other is a side writer.
 inline bool is_ranked(std::string_view worker) { return worker.starts_with("worker_"); }
 
+/// Whether the variables of torchrun or MPI give this process a rank.
+bool launcher_gave_rank();
+/// Whether torchrun or Slurm has started this job again after a failure.
+bool launcher_restarted();
+
 /// Which of several workers write.
 enum class IncludeWorkers : uint8_t {
   /// Every worker writes `health`, and only worker_0 writes the rest.
@@ -43,14 +48,20 @@ struct HookConfig {
   std::string worker{};
   /// How many ranked workers there are.
   int world_size = 1;
-  /// Carry on in a directory that already holds this worker's data.
+  /// The rank came from Slurm's variables alone. Tasks of a sweep have those too, so this worker
+  /// saves all that it was asked to, and expects no others.
+  bool may_be_alone = false;
+  /// Carry on in a directory that already holds this worker's data. A launcher's restart sets it.
   bool resume = false;
   /// Capture, but write nothing.
   bool dry_run = false;
   /// The most memory that data on its way to disk may hold before the training thread waits.
   size_t max_buffer_bytes = size_t{512} << 20;
-  /// Once this worker's files are this large, it saves statistics alone. 0 sets no cap.
+  /// A cap on this worker's files. It first stops saving elements, and then thins statistics. 0 sets
+  /// no cap.
   size_t max_trial_bytes = 0;
+  /// How long closing waits for a GPU that delivers nothing.
+  double device_timeout_seconds = 10;
   /// The collections whose elements are held in memory for the last few steps, and written only
   /// when a NaN or an infinity appears, or on `Hook::dump`.
   std::vector<std::string> flight_recorder{};
@@ -70,8 +81,11 @@ struct HookConfig {
   /// If `worker` is empty, sets the rank from the variables of torchrun, MPI or Slurm, or to 0.
   void find_rank();
 
-  /// Whether this is worker_0 or a side writer, and so saves every included collection.
-  bool leads() const { return worker == "worker_0" || !is_ranked(worker); }
+  /// Whether this worker saves every included collection, as worker_0 and side writers do.
+  bool leads() const {
+    return worker == "worker_0" || !is_ranked(worker) ||
+           (may_be_alone && include_workers != IncludeWorkers::one);
+  }
   /// Whether this worker writes anything but shards.
   bool writes() const { return !dry_run && (leads() || include_workers != IncludeWorkers::one); }
 

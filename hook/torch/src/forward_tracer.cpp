@@ -1,5 +1,7 @@
 #include "forward_tracer.hpp"
 
+#include <fmt/ranges.h>
+
 #include "tensors.hpp"
 
 namespace tensortap {
@@ -20,10 +22,37 @@ bool is_loss(std::string_view name) {
 
 }  // namespace
 
-ForwardTracer::ForwardTracer(Hook& hook, ModelIndex& models, LayerIds& ids,
-                             RecordOutput record_output)
-    : hook_(hook), models_(models), ids_(ids), record_output_(std::move(record_output)) {
-  ids_.start_pass();
+ForwardTracer::ForwardTracer(Port& port, ModelIndex& models, RecordOutput record_output,
+                             BeginPass begin_pass)
+    : port_(port),
+      models_(models),
+      record_output_(std::move(record_output)),
+      begin_pass_(std::move(begin_pass)) {}
+
+void ForwardTracer::record_next(const std::string& layer, Role role, std::string_view operation,
+                                const at::Tensor& tensor) {
+  if (const std::optional<TensorId> id = port_.next_in_layer(layer, role, operation).value)
+    record_tensor(port_, *id, tensor);
+}
+
+void ForwardTracer::set_origin(const at::Tensor& tensor, const Origin& origin) {
+  if (origins_.size() >= most_origins_) {
+    std::erase_if(origins_, [](const auto& entry) { return entry.second.first.expired(); });
+    most_origins_ = std::max(most_origins_, 2 * origins_.size());
+  }
+  origins_.insert_or_assign(storage_of(tensor),
+                            std::pair(tensor.storage().getWeakStorageImpl(), origin));
+}
+
+void ForwardTracer::describe_running_layer(Fact& exception) const {
+  if (!call_.is_layer || !call_.origin) return;
+  const bool named = call_.owner != nullptr && !call_.owner->path.empty();
+  exception.subject = named ? call_.owner->path : std::string(call_.name);
+  std::vector<std::string> shapes;
+  for (const at::Tensor& input : call_.data) {
+    if (!input.is_nested()) shapes.push_back(fmt::format("[{}]", fmt::join(input.sizes(), ", ")));
+  }
+  exception.values["input_shapes"] = fmt::to_string(fmt::join(shapes, ", "));
 }
 
 std::optional<ForwardTracer::Origin> ForwardTracer::origin_of(const at::Tensor& tensor) const {
@@ -45,7 +74,7 @@ void ForwardTracer::operator_starts(std::string_view name, std::span<const at::T
     model_output(inputs[0], name);
     if (inputs.size() < 2) return;
     const TensorInfo label = layer_info(std::string(name), Role::label, 1);
-    record_tensor(hook_, hook_.declare(label), inputs[1]);
+    record_tensor(port_, port_.declare(label), inputs[1]);
   }
 }
 
@@ -104,24 +133,23 @@ void ForwardTracer::enter_layer(size_t model) {
     if (!origin || origin->model != model) model_input(model, call_.data[0]);
     pass_ended_ = false;
   }
-  if (bias_step || !hook_.due_roles().has(Role::layer_input)) return;
-  for (const at::Tensor& input : call_.data) {
-    record_tensor(hook_, ids_.next(hook_, call_.layer, Role::layer_input, operation()).value,
-                  input);
-  }
+  if (bias_step || !records_inputs) return;
+  for (const at::Tensor& input : call_.data)
+    record_next(call_.layer, Role::layer_input, operation(), input);
 }
 
 void ForwardTracer::model_input(size_t model, const at::Tensor& input) {
   if (pass_ended_) {
-    ids_.start_pass();
+    begin_pass_(model);
     inputs_.clear();
   }
   const auto same = [&](const auto& seen) {
     return seen._unsafe_get_target() == input.unsafeGetTensorImpl();
   };
+  std::erase_if(inputs_, [](const auto& seen) { return seen.expired(); });
   if (std::ranges::any_of(inputs_, same)) return;
   inputs_.emplace_back(input.getIntrusivePtr());
-  record_tensor(hook_, ids_.next(hook_, models_.model_name(model), Role::input, {}).value, input);
+  record_next(models_.model_name(model), Role::input, {}, input);
 }
 
 void ForwardTracer::operator_ended(std::span<const at::Tensor> outputs) {
@@ -137,12 +165,9 @@ void ForwardTracer::operator_ended(std::span<const at::Tensor> outputs) {
     const bool bias_follows =
         call_.owner != nullptr && call_.owner->adds_bias_apart && call_.name == "matmul";
     for (const at::Tensor& output : outputs) {
-      if (output.has_storage() && models_.find(output) == nullptr) {
-        origins_.insert_or_assign(storage_of(output),
-                                  std::pair(output.storage().getWeakStorageImpl(), *origin));
-      }
+      if (output.has_storage() && models_.find(output) == nullptr) set_origin(output, *origin);
       if (layer && !bias_follows && is_activation(output)) {
-        record_output_(ids_.next(hook_, call_.layer, Role::layer_output, operation()), output);
+        record_output_(port_.next_in_layer(call_.layer, Role::layer_output, operation()), output);
       }
     }
   }
@@ -152,9 +177,9 @@ void ForwardTracer::operator_ended(std::span<const at::Tensor> outputs) {
 void ForwardTracer::model_output(const at::Tensor& output, std::string_view loss) {
   saw_output_ = true;
   const size_t model = origin_of(output).value_or(Origin{0}).model;
-  const LayerIds::Ids& ids = ids_.next(hook_, models_.model_name(model), Role::output, {});
-  if (!loss.empty() && hook_.info_of(ids.value).consumer.empty())
-    hook_.declare({.name = hook_.name_of(ids.value), .consumer = std::string(loss)});
+  const LayerTensor ids = port_.next_in_layer(models_.model_name(model), Role::output, {});
+  if (!loss.empty() && ids.value && port_.info_of(*ids.value).consumer.empty())
+    port_.declare({.name = port_.info_of(*ids.value).name, .consumer = std::string(loss)});
   record_output_(ids, output);
   end_pass();
 }

@@ -2,8 +2,6 @@
 
 #include <functional>
 
-#include <tensortap/layer_ids.hpp>
-
 #include "model_index.hpp"
 
 namespace tensortap {
@@ -16,9 +14,11 @@ namespace tensortap {
 class ForwardTracer {
  public:
   /// Records a layer's output and arranges for its gradient to be recorded.
-  using RecordOutput = std::function<void(const LayerIds::Ids&, const at::Tensor&)>;
+  using RecordOutput = std::function<void(const LayerTensor&, const at::Tensor&)>;
+  /// Is told the model whose input begins another forward pass.
+  using BeginPass = std::function<void(size_t)>;
 
-  ForwardTracer(Hook& hook, ModelIndex& models, LayerIds& ids, RecordOutput record_output);
+  ForwardTracer(Port& port, ModelIndex& models, RecordOutput record_output, BeginPass begin_pass);
 
   void operator_starts(std::string_view name, std::span<const at::Tensor> inputs);
   void operator_ended(std::span<const at::Tensor> outputs);
@@ -30,6 +30,12 @@ class ForwardTracer {
   /// Ends the pass, and lets go of its tensors.
   void end_backward();
   bool backward_done() const { return backward_done_; }
+
+  /// Makes the running layer, if there is one, the subject of an exception's fact.
+  void describe_running_layer(Fact& exception) const;
+
+  /// Whether layers' inputs are due.
+  bool records_inputs = false;
 
   bool saw_layer() const { return saw_layer_; }
   bool saw_output() const { return saw_output_; }
@@ -62,15 +68,20 @@ class ForwardTracer {
   void enter_layer(size_t model);
   void model_input(size_t model, const at::Tensor& input);
   std::string_view operation() const;
+  void set_origin(const at::Tensor& tensor, const Origin& origin);
+  void record_next(const std::string& layer, Role role, std::string_view operation,
+                   const at::Tensor& tensor);
 
-  Hook& hook_;
+  Port& port_;
   ModelIndex& models_;
-  LayerIds& ids_;
   RecordOutput record_output_;
+  BeginPass begin_pass_;
   /// By storage, so that views need no tracking. The weak reference stops the address being reused.
   std::unordered_map<const c10::StorageImpl*,
                      std::pair<c10::weak_intrusive_ptr<c10::StorageImpl>, Origin>>
       origins_;
+  /// Dead tensors are forgotten whenever there are this many.
+  size_t most_origins_ = 1024;
   std::vector<c10::weak_intrusive_ptr<c10::TensorImpl, at::UndefinedTensorImpl>> inputs_;
   Call call_;
   bool pass_ended_ = false;

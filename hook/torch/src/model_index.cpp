@@ -53,28 +53,29 @@ void ModelIndex::add(Module& module) {
   models_.push_back({&module, names_.add_model(class_name_of(module))});
 }
 
-void ModelIndex::refresh(Hook& hook) {
+bool ModelIndex::refresh(Port& port) {
   std::vector<const void*> signature;
   signature.reserve(signature_.size());
   for (const Model& model : models_) sign(*model.module, signature);
-  if (signature == signature_) return;
+  if (signature == signature_) return false;
   signature_.clear();
-  rebuild(hook);
+  rebuild(port);
   signature_ = std::move(signature);
+  return true;
 }
 
-void ModelIndex::rebuild(Hook& hook) {
+void ModelIndex::rebuild(Port& port) {
   tensors_.clear();
   owners_.clear();
   by_storage_.clear();
   for (size_t model = 0; model < models_.size(); ++model) {
     walk(*models_[model].module, "", [&](const std::string& path, const Module& module) {
-      add_owner(hook, model, path, module);
+      add_owner(port, model, path, module);
     });
   }
 }
 
-void ModelIndex::add_owner(Hook& hook, size_t model, const std::string& path,
+void ModelIndex::add_owner(Port& port, size_t model, const std::string& path,
                            const Module& module) {
   Owner& owner = owners_.emplace_back(
       Owner{model, path, class_name_of(module), module.children().empty(), false});
@@ -82,8 +83,8 @@ void ModelIndex::add_owner(Hook& hook, size_t model, const std::string& path,
     std::vector<size_t>& sharing = by_storage_[storage_of(tensor)];
     const auto tied = [&](size_t other) { return tensors_[other].tensor.is_same(tensor); };
     if (std::ranges::any_of(sharing, tied)) return;
-    tensors_.push_back({tensor, &owner, hook.declare(info), {}});
-    if (info.role != Role::buffer) tensors_.back().gradient = hook.declare(gradient_info(info));
+    tensors_.push_back({tensor, &owner, port.declare(info), {}});
+    if (info.role != Role::buffer) tensors_.back().gradient = port.declare(gradient_info(info));
     sharing.push_back(tensors_.size() - 1);
     owner.adds_bias_apart |=
         info.role == Role::bias && (module.as<torch::nn::Linear>() != nullptr ||
@@ -109,11 +110,6 @@ const StateTensor* ModelIndex::find(const at::Tensor& tensor) const {
     }
   }
   return nearest;
-}
-
-ModuleState ModelIndex::module_state() const {
-  if (models_.empty()) return ModuleState::unknown;
-  return models_[0].module->is_training() ? ModuleState::training : ModuleState::evaluating;
 }
 
 void ModelIndex::include(Collection& collection, const ModuleSelection& selection) {

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include <tensortap/naming.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/torch.hpp>
 
 namespace tensortap {
@@ -33,14 +34,14 @@ struct StateTensor {
 class ModelIndex {
  public:
   void add(torch::nn::Module& module);
-  /// Catches up with layers that were replaced or moved. Call it inside a step.
-  void refresh(Hook& hook);
+  /// Catches up with layers that were replaced or moved. Call it inside a step. Returns whether
+  /// anything has changed.
+  bool refresh(Port& port);
 
   const std::vector<StateTensor>& tensors() const { return tensors_; }
   /// The parameter or buffer that `tensor` is, or is a view of.
   const StateTensor* find(const at::Tensor& tensor) const;
-  /// Whether the first model is set to train.
-  ModuleState module_state() const;
+  bool is_training(size_t model) const { return models_[model].module->is_training(); }
 
   size_t models() const { return models_.size(); }
   const std::string& model_name(size_t model) const { return models_[model].name; }
@@ -57,8 +58,8 @@ class ModelIndex {
     std::string name;
   };
 
-  void rebuild(Hook& hook);
-  void add_owner(Hook& hook, size_t model, const std::string& path,
+  void rebuild(Port& port);
+  void add_owner(Port& port, size_t model, const std::string& path,
                  const torch::nn::Module& module);
 
   std::vector<Model> models_;

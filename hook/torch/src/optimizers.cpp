@@ -38,63 +38,60 @@ std::optional<Variables> variables_of(const optim::OptimizerParamState* state) {
 
 }  // namespace
 
-void Optimizers::add(optim::Optimizer& optimizer) {
-  if (std::ranges::count(optimizers_, &optimizer) == 0) optimizers_.push_back(&optimizer);
+bool WrappedOptimizers::add(optim::Optimizer& optimizer) {
+  if (std::ranges::count(optimizers_, &optimizer) > 0) return false;
+  optimizers_.push_back(&optimizer);
+  return true;
 }
 
-std::optional<size_t> Optimizers::owner_of(const at::Tensor& parameter) const {
-  const auto same = [&](const at::Tensor& other) { return other.is_same(parameter); };
-  for (size_t number = 0; number < size(); ++number) {
-    for (const optim::OptimizerParamGroup& group : optimizers_[number]->param_groups()) {
-      if (std::ranges::any_of(group.params(), same)) return number;
-    }
-  }
-  return std::nullopt;
-}
-
-void Optimizers::describe_parameters(Hook& hook, const ModelIndex& models) {
+void WrappedOptimizers::assign_parameters(Port& port, const ModelIndex& models, bool models_changed) {
   size_t count = 0;
   for (const optim::Optimizer* optimizer : optimizers_) {
     for (const auto& group : optimizer->param_groups()) count += group.params().size();
   }
-  if (std::exchange(described_, count) == count) return;
-  for (const StateTensor& state : models.tensors()) {
-    if (const std::optional<size_t> owner = owner_of(state.tensor))
-      hook.declare({.name = hook.name_of(state.id), .source = optimizer_name(*owner)});
+  if (std::exchange(assigned_, count) == count && !models_changed) return;
+  owners_.assign(models.tensors().size(), std::nullopt);
+  for (size_t number = 0; number < size(); ++number) {
+    const std::vector<optim::OptimizerParamGroup>& groups = optimizers_[number]->param_groups();
+    for (size_t group = 0; group < groups.size(); ++group) {
+      for (const at::Tensor& parameter : groups[group].params()) {
+        const StateTensor* state = models.find(parameter);
+        if (state == nullptr || !state->gradient) continue;
+        owners_[state - models.tensors().data()] = number;
+        port.assign(state->id, *state->gradient, number, group);
+      }
+    }
   }
 }
 
-void Optimizers::record_learning_rates(Hook& hook, size_t optimizer) const {
-  if (!hook.due_roles().has(Role::learning_rate)) return;
+void WrappedOptimizers::record_learning_rates(Port& port, size_t optimizer) const {
   const std::vector<optim::OptimizerParamGroup>& groups = optimizers_[optimizer]->param_groups();
   for (size_t group = 0; group < groups.size(); ++group) {
     try {
       const double rate = groups[group].options().get_lr();
-      hook.record(hook.declare(learning_rate_info(optimizer, group)), {&rate, DType::float64});
+      port.record(port.declare(learning_rate_info(optimizer, group)), {&rate, DType::float64});
     } catch (const c10::Error&) {
-      hook.report(Note::Kind::not_observed,
+      port.report(Note::Kind::not_observed,
                   "the learning rate: the optimizer's options have no get_lr()");
     }
   }
 }
 
-void Optimizers::record_state(Hook& hook, const ModelIndex& models) const {
-  if (!hook.due_roles().has(Role::optimizer_variable)) return;
+void WrappedOptimizers::record_state(Port& port, const ModelIndex& models, size_t optimizer) const {
+  const auto& states = optimizers_[optimizer]->state();
   std::vector<NamedTensor> tensors;
-  for (optim::Optimizer* optimizer : optimizers_) {
-    for (const StateTensor& parameter : models.tensors()) {
-      const auto state = optimizer->state().find(parameter.tensor.unsafeGetTensorImpl());
-      if (state == optimizer->state().end()) continue;
-      const std::optional<Variables> variables = variables_of(state->second.get());
-      if (!variables)
-        hook.report(Note::Kind::not_observed, "the state of an optimizer that is not LibTorch's");
-      for (const auto& [name, tensor] : variables.value_or(Variables())) {
-        tensors.push_back(
-            {hook.declare(optimizer_variable_info(hook.name_of(parameter.id), name)), tensor});
-      }
+  for (const StateTensor& parameter : models.tensors()) {
+    const auto state = states.find(parameter.tensor.unsafeGetTensorImpl());
+    if (state == states.end()) continue;
+    const std::optional<Variables> variables = variables_of(state->second.get());
+    if (!variables)
+      port.report(Note::Kind::not_observed, "the state of an optimizer that is not LibTorch's");
+    for (const auto& [name, tensor] : variables.value_or(Variables())) {
+      const TensorInfo info = optimizer_variable_info(port.info_of(parameter.id).name, name);
+      tensors.push_back({port.declare(info), tensor});
     }
   }
-  record_tensors(hook, tensors);
+  record_tensors(port, tensors);
 }
 
 }  // namespace tensortap

@@ -5,22 +5,26 @@
 namespace tensortap {
 
 /// The wrapped optimizers.
-class Optimizers {
+class WrappedOptimizers {
  public:
-  void add(torch::optim::Optimizer& optimizer);
+  /// Returns false if it is there already.
+  bool add(torch::optim::Optimizer& optimizer);
   size_t size() const { return optimizers_.size(); }
-  /// The number of the optimizer that updates `parameter`, if one does.
-  std::optional<size_t> owner_of(const at::Tensor& parameter) const;
 
-  /// Tells the hook each parameter's optimizer, if their number has changed.
-  void describe_parameters(Hook& hook, const ModelIndex& models);
-  void record_learning_rates(Hook& hook, size_t optimizer) const;
+  /// Tells the hook each parameter's optimizer, if the models or the optimizers have changed.
+  void assign_parameters(Port& port, const ModelIndex& models, bool models_changed);
+  /// The number of the optimizer that updates this one of the models' tensors, if one does.
+  std::optional<size_t> owner_of(size_t tensor) const { return owners_[tensor]; }
+
+  void record_learning_rates(Port& port, size_t optimizer) const;
   /// Records the tensors that LibTorch's own optimizers keep for each parameter.
-  void record_state(Hook& hook, const ModelIndex& models) const;
+  void record_state(Port& port, const ModelIndex& models, size_t optimizer) const;
 
  private:
   std::vector<torch::optim::Optimizer*> optimizers_;
-  size_t described_ = 0;
+  /// How many parameters they had at the last assignment.
+  size_t assigned_ = 0;
+  std::vector<std::optional<size_t>> owners_;
 };
 
 }  // namespace tensortap

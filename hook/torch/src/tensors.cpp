@@ -82,23 +82,23 @@ bool is_plain(const at::Tensor& tensor) {
          !tensor.is_conj() && !tensor.is_neg() && !tensor._is_zerotensor() && dtype_of(tensor);
 }
 
-void record_unusual(Hook& hook, TensorId id, const at::Tensor& tensor, bool frozen) {
+void record_unusual(Port& port, TensorId id, const at::Tensor& tensor, bool frozen) {
   const Unobserved unobserved;
   const bool sparse = tensor.layout() != at::kStrided && !tensor.is_mkldnn();
   if (tensor.is_meta()) {
-    hook.report(Note::Kind::not_observed, hook.name_of(id) + ": a meta tensor has no values");
+    port.report(Note::Kind::not_observed, port.info_of(id).name + ": a meta tensor has no values");
   } else if (tensor.is_nested()) {
-    for (const at::Tensor& part : tensor.unbind()) record_tensor(hook, id, part);
-  } else if (!sparse || (hook.request(id).whole && tensor.numel() <= most_densified_elements)) {
+    for (const at::Tensor& part : tensor.unbind()) record_tensor(port, id, part);
+  } else if (!sparse || (port.request(id).whole && tensor.numel() <= most_densified_elements)) {
     const at::Tensor dense = viewable(tensor);
-    hook.record(std::array{Handover{id, view_of(dense), frozen}});
+    port.record(std::array{Handover{id, view_of(dense), frozen}});
   } else {
-    if (hook.request(id).whole) {
-      hook.report(Note::Kind::not_observed,
-                  hook.name_of(id) + ": the elements of so large a sparse tensor");
+    if (port.request(id).whole) {
+      port.report(Note::Kind::not_observed,
+                  port.info_of(id).name + ": the elements of so large a sparse tensor");
     }
     const at::Tensor merged = tensor.detach().to_sparse().coalesce();
-    hook.record_sparse(id, view_of(viewable(merged.values())), view_of(viewable(merged.indices())),
+    port.record_sparse(id, view_of(viewable(merged.values())), view_of(viewable(merged.indices())),
                        tensor.sizes());
   }
 }
@@ -126,17 +126,17 @@ at::Tensor viewable(at::Tensor tensor) {
   return (is_reachable(tensor) ? tensor : tensor.cpu()).resolve_conj().resolve_neg();
 }
 
-void record_tensors(Hook& hook, std::span<const NamedTensor> tensors) {
+void record_tensors(Port& port, std::span<const NamedTensor> tensors) {
   c10::SmallVector<Handover, 1> plain;
   for (const NamedTensor& named : tensors) {
-    if (!named.tensor.defined() || !hook.request(named.id).due) continue;
-    hook.guard(hook.name_of(named.id), [&] {
+    if (!named.tensor.defined() || !port.request(named.id).due) continue;
+    port.guard(port.info_of(named.id).name, [&] {
       if (!is_plain(named.tensor))
-        return record_unusual(hook, named.id, named.tensor, named.frozen);
+        return record_unusual(port, named.id, named.tensor, named.frozen);
       plain.push_back({named.id, view_of(named.tensor), named.frozen});
     });
   }
-  if (!plain.empty()) hook.record(plain);
+  if (!plain.empty()) port.record(plain);
 }
 
 }  // namespace tensortap

@@ -1,6 +1,7 @@
 // Hands LibTorch tensors of every kind to the hook.
 #pragma once
 
+#include <tensortap/port.hpp>
 #include <tensortap/torch.hpp>
 
 namespace tensortap {
@@ -21,10 +22,10 @@ struct NamedTensor {
 };
 
 /// Records those that are defined and due, with one launch for each GPU. Never throws.
-void record_tensors(Hook& hook, std::span<const NamedTensor> tensors);
+void record_tensors(Port& port, std::span<const NamedTensor> tensors);
 
-inline void record_tensor(Hook& hook, TensorId id, const at::Tensor& tensor) {
-  record_tensors(hook, std::array{NamedTensor{id, tensor}});
+inline void record_tensor(Port& port, TensorId id, const at::Tensor& tensor) {
+  record_tensors(port, std::array{NamedTensor{id, tensor}});
 }
 
 }  // namespace tensortap

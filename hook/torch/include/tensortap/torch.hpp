@@ -18,8 +18,7 @@ TensorView view_of(const at::Tensor& tensor);
 class TorchHook : public Hook {
  public:
   explicit TorchHook(const std::filesystem::path& out_dir, HookConfig config = {});
-  explicit TorchHook(HookConfig config);
-  ~TorchHook() override;
+  explicit TorchHook(const HookConfig& config);
 
   /// Captures the module's parameters, gradients, buffers and layers. Call it once for each model.
   void register_module(torch::nn::Module& module);
@@ -49,12 +48,8 @@ class TorchHook : public Hook {
                    const std::vector<std::string>& collections = {"default"});
 
  private:
-  void resolve_modules(Collection& collection) override;
-  void step_began() override;
-  void step_ending() override;
-
-  struct Adapter;
-  std::unique_ptr<Adapter> adapter_;
+  class TorchAdapter;
+  std::shared_ptr<TorchAdapter> adapter_;
 };
 
 }  // namespace tensortap
