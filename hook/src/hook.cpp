@@ -44,8 +44,10 @@ Hook::Hook(HookConfig config)
 
 Hook::~Hook() {
   try {
-    if (run_->forked()) return never_destroy(std::move(run_));
-    finish(*run_, false);
+    if (run_->forked())
+      never_destroy(std::move(run_));
+    else
+      finish(*run_, false);
   } catch (const std::exception& error) {
     warn(error.what());
   }
