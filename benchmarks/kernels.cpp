@@ -4,7 +4,7 @@
 #include <tensortap/torch.hpp>
 
 #include "plain_read.hpp"
-#include "sampler.hpp"
+#include "record/sampler.hpp"
 #include "timing.hpp"
 
 namespace {
@@ -62,11 +62,7 @@ void time_other_measures() {
   tensortap::Sampler sampler;
   const tensortap::TensorInfo relu{"relu", tensortap::Role::layer_output, "", "ReLU"};
   int64_t step = 0;
-  const Work sample = [&] {
-    tensortap::Record record;
-    if (const auto taken = sampler.take(0, relu, tensortap::view_of(x), step += 1000))
-      taken->finish(record);
-  };
+  const Work sample = [&] { sampler.take(0, relu, tensortap::view_of(x), step += 1000).get(); };
   pair_row("Activity of a sample of its units", sample, "gt(0).sum(0) of all",
            [&] { x.gt(0).sum(0); });
 }

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/naming.hpp>
 
 namespace {
@@ -35,20 +35,20 @@ void write_worker(const char* directory, int steps, HookConfig config) {
   std::vector<float> noise(1 << 20);
   std::ranges::generate(noise, [&] { return std::normal_distribution<float>(0, 0.1F)(random); });
   Hook hook(directory, std::move(config));
-  hook.start();
+  hook.port().start();
   std::vector<TensorId> ids;
-  for (const TensorInfo& info : model_tensors()) ids.push_back(hook.declare(info));
+  for (const TensorInfo& info : model_tensors()) ids.push_back(hook.port().declare(info));
   const Shape shape{8, 8};
   const double rate = 0.01;
   for (int n = 0; n < steps; ++n) {
     const auto step = hook.step(Mode::train);
     for (const TensorId id : ids)
-      hook.record(id, {&noise[random() % (noise.size() - 64)], DType::float32, shape});
+      hook.port().record(id, {&noise[random() % (noise.size() - 64)], DType::float32, shape});
     const double loss = (1 + noise[n % noise.size()]) * (0.2 + 2 * std::exp(-5.0 * n / steps));
-    hook.record(hook.declare({"loss", Role::loss}), {&loss, DType::float64});
-    hook.record(hook.declare(learning_rate_info(0, 0)), {&rate, DType::float64});
-    hook.observe(ModuleState::training);
-    hook.observe(Update::applied);
+    hook.port().record(hook.port().declare({"loss", Role::loss}), {&loss, DType::float64});
+    hook.port().record(hook.port().declare(learning_rate_info(0, 0)), {&rate, DType::float64});
+    hook.port().model_called({});
+    hook.port().update_ended(0, Update::applied);
   }
 }
 

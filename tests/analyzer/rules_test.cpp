@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/naming.hpp>
 
 #include "support.hpp"
@@ -60,12 +60,12 @@ class Rules : public InTemporaryDirectory {
       alter(script);
       const auto scope = hook.step(Mode::train);
       if (script.loss_scale) hook.set_loss_scale(*script.loss_scale);
-      if (script.updates) hook.observe(Update::applied);
+      if (script.updates) hook.port().update_ended(0, Update::applied);
       for (const TensorInfo& info : order) {
         if (script[info].empty()) continue;
         const Array array = floats(script[info]);
-        hook.record(std::array{
-            Handover{hook.declare(info), array.view(), script.frozen && info.name == w1.name}});
+        hook.port().record(std::array{
+            Handover{hook.port().declare(info), array.view(), script.frozen && info.name == w1.name}});
       }
     }
   }
@@ -422,7 +422,7 @@ TEST_F(Rules, ASideWritersFindingComesAfterTheTrainersWhateverItsStep) {
 TEST_F(Rules, AGapIsAFinding) {
   Hook hook(dir);
   hook.save_scalar("x", 1);
-  hook.report(Note::Kind::gap, "the disk was full");
+  hook.port().report(Note::Kind::gap, "the disk was full");
   hook.close();
   analysis = analyze(Trial(dir));
   EXPECT_TRUE(analysis.found_fault());

@@ -79,7 +79,7 @@ def test_following_ends_when_the_run_dies(out, watch):
 import time, tensortap._hook as hooks
 hook = hooks.BaseHook({str(out)!r})
 hook.save_scalar("x", 1)
-hook._engine.enter_scope(hooks.Mode.TRAIN), hook._engine.end(True), hook.flush()
+hook._engine.scope_began(hooks.Mode.TRAIN), hook._engine.scope_ended(True), hook.flush()
 print(flush=True), time.sleep(60)
 """
     with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as job:

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/trial.hpp>
 
 #include "emulated_gpu.hpp"
@@ -15,8 +15,8 @@ class Flight : public InTemporaryDirectory {
   static void run(Hook& hook, int first, int end, float second = 0) {
     for (int n = first; n < end; ++n) {
       const auto step = hook.step(Mode::train);
-      hook.record(hook.declare({"x", Role::input}), floats({static_cast<float>(n), second}).view());
-      hook.record(hook.declare({"w", Role::weight}), floats({1, 2}).view());
+      hook.port().record(hook.port().declare({"x", Role::input}), floats({static_cast<float>(n), second}).view());
+      hook.port().record(hook.port().declare({"w", Role::weight}), floats({1, 2}).view());
     }
   }
   static std::vector<double> value(const std::filesystem::path& trial, const char* name, int step) {
@@ -52,7 +52,7 @@ TEST_F(Flight, ADumpHasTheOpenStepWithItsLastUnscaledGradientAndOverwritesNothin
   const auto step = hook.step(Mode::train);
   hook.set_loss_scale(4);
   for (const float size : {4.0F, 8.0F})
-    hook.record(hook.declare({"g", Role::gradient}), floats({size, -size}).view());
+    hook.port().record(hook.port().declare({"g", Role::gradient}), floats({size, -size}).view());
   const std::filesystem::path first = hook.dump();
   EXPECT_THAT(Trial(first).steps(), ElementsAre(2, 3, 4, 5));
   EXPECT_THAT(value(first, "g", 5), ElementsAre(2, -2));
@@ -82,7 +82,7 @@ TEST_F(Flight, KeepsTheFailingStepThoughTheHostHasRunAheadOfTheGpu) {
   gpu.hold(true);
   for (const float first : {0.0F, NAN, 2.0F, 3.0F}) {
     const auto step = hook.step(Mode::train);
-    hook.record(hook.declare({"x", Role::input}),
+    hook.port().record(hook.port().declare({"x", Role::input}),
                 on_gpu(batches.emplace_back(floats({first, 5})).view()));
   }
   gpu.hold(false);
@@ -95,7 +95,7 @@ TEST_F(Flight, MistakesAreNamed) {
   EXPECT_THAT([&] { Hook(dir).dump(); }, fails_with("flight recorder is off"));
   EXPECT_THAT([&] { Hook(dir, {.flight_recorder = {"inputs"}}).dump(); },
               fails_with("no step yet"));
-  EXPECT_THAT([&] { Hook(dir, {.flight_recorder = {"input"}}).start(); },
+  EXPECT_THAT([&] { Hook(dir, {.flight_recorder = {"input"}}).port().start(); },
               fails_with("did you mean 'inputs'"));
 }
 

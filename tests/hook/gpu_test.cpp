@@ -1,8 +1,9 @@
 // The asynchronous path, against an emulated GPU.
 
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/trial.hpp>
 
+#include "adapter.hpp"
 #include "emulated_gpu.hpp"
 #include "support.hpp"
 
@@ -18,7 +19,7 @@ class OnGpu : public InTemporaryDirectory {
     return on_gpu(kept.emplace_back(std::move(array)).view(), device);
   }
   void record(const std::string& name, Role role, const TensorView& view) {
-    hook.record(hook.declare({name, role}), view);
+    hook.port().record(hook.port().declare({name, role}), view);
   }
   std::vector<double> value(const std::string& name, int64_t step) const {
     return to_doubles(Trial(dir).tensor(name).value(step).view());
@@ -45,7 +46,7 @@ TEST_F(OnGpu, WholeStepsGoByWhileTheDeviceIsStalled) {
     record("loss", Role::loss, tensor(floats({0.5F})));
     record("g", Role::gradient, tensor(floats({-1, -1})));
     record("g", Role::gradient, tensor(array_of<uint16_t>(DType::float16, {0x4400, 0x4800})));
-    hook.observe_overflow(tensor(floats({i == 1 ? 1.0F : 0.0F})));
+    hook.port().overflow(tensor(floats({i == 1 ? 1.0F : 0.0F})));
     gpu.enqueue([elements] { elements[0] += 10; });  // The update, in place.
   }
   EXPECT_THAT(Trial(dir).steps(), IsEmpty());
@@ -80,24 +81,23 @@ TEST_F(OnGpu, FinishedStepsAreReadableWhileALaterOneIsStalled) {
   gpu.hold(false);
 }
 
-TEST_F(OnGpu, AnUndeclaredScaleIsWorkedOutInTheBackground) {
-  for (const float scale : {1.0F, 2048.0F}) {
+TEST_F(OnGpu, AScaleIsDividedOutOrGuessedInTheBackground) {
+  for (const bool given : {true, false}) {
     const auto step = hook.step(Mode::train);
-    hook.observe_loss_gradient(tensor(floats({scale})));
-    record("g", Role::activation_gradient, tensor(floats({scale, 3 * scale})));
-    record("one", Role::gradient, tensor(floats({5 * scale})));
+    hook.port().loss_scaled(given ? std::optional(tensor(floats({2048}))) : std::nullopt);
+    report_loss(hook, tensor(floats({1})), tensor(floats({2048})));
+    record("g", Role::activation_gradient, tensor(floats({2048, 3 * 2048})));
+    record("one", Role::gradient, tensor(floats({5 * 2048})));
     record("narrow", Role::gradient, tensor(array_of<uint16_t>(DType::bfloat16, {0x4500, 0})));
-    hook.flush();
   }
   hook.close();
-  const Trial trial(dir);
-  for (const int step : {0, 1}) {
-    EXPECT_THAT(value("g", step), ElementsAre(1, 3));
-    EXPECT_THAT(value("one", step), ElementsAre(5));
-  }
-  EXPECT_EQ(trial.tensor("narrow").value(0).dtype, DType::bfloat16);
-  EXPECT_THAT(value("narrow", 1), ElementsAre(1, 0));
-  EXPECT_THAT(trial.tensor("optimizer/loss_scale").steps(), ElementsAre(1));
+  EXPECT_THAT(value("g", 0), ElementsAre(1, 3));
+  EXPECT_THAT(value("one", 0), ElementsAre(5));
+  EXPECT_THAT(value("narrow", 0), ElementsAre(1, 0));
+  EXPECT_THAT(value("narrow", 1), ElementsAre(2048, 0));
+  EXPECT_EQ(Trial(dir).tensor("narrow").value(1).dtype, DType::bfloat16);
+  EXPECT_THAT(Trial(dir).tensor("optimizer/loss_scale").steps(), ElementsAre(0));
+  EXPECT_THAT(value("optimizer/guessed_loss_scale", 1), ElementsAre(2048));
 }
 
 TEST_F(OnGpu, AListTakesOneLaunchForEachDevice) {
@@ -106,10 +106,10 @@ TEST_F(OnGpu, AListTakesOneLaunchForEachDevice) {
     std::vector<Handover> list;
     list.reserve(10);
     for (int i = 0; i < 10; ++i)
-      list.push_back({hook.declare({std::to_string(i), Role::weight}),
+      list.push_back({hook.port().declare({std::to_string(i), Role::weight}),
                       tensor(floats({static_cast<float>(i)}), i % 2)});
     const int before = gpu.launches;
-    hook.record(list);
+    hook.port().record(list);
     EXPECT_EQ(gpu.launches, before + 2);
   }
   hook.close();

@@ -1,4 +1,4 @@
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 
 #include <sys/wait.h>
 #include <unistd.h>
@@ -9,6 +9,7 @@
 #include <tensortap/naming.hpp>
 #include <tensortap/trial.hpp>
 
+#include "adapter.hpp"
 #include "support.hpp"
 
 namespace tensortap {
@@ -18,7 +19,7 @@ const HookConfig everything{.save_config = {.save_interval = 1},
                             .include_collections = {"all", "activation_gradients"}};
 
 void record(Hook& hook, const std::string& name, Role role, const Array& array) {
-  hook.record(hook.declare({name, role}), array.view());
+  hook.port().record(hook.port().declare({name, role}), array.view());
 }
 
 class HookTest : public InTemporaryDirectory {
@@ -193,22 +194,25 @@ TEST_F(HookTest, ACustomTensorDefinesItsCollectionAndFollowsItsOwnSchedule) {
   EXPECT_THAT(Trial(dir).tensor_names({.collection = "mine"}), ElementsAre("x"));
 }
 
-TEST_F(HookTest, GradientsAreDividedByTheLossScaleDeclaredOrNot) {
+TEST_F(HookTest, GradientsAreDividedByADeclaredLossScaleAndAGuessStandsBesideThem) {
   Hook hook(dir, everything);
   // A loss weight, a scale over three micro-batches, the scale once it has shrunk, a declared one.
   for (const auto& [reaching, scale] :
        {std::pair{100.0F, 1.0F}, {65536.0F / 3, 65536.0F}, {8, 8}, {8, 5}}) {
     const auto step = hook.step(Mode::train);
     if (scale == 5) hook.set_loss_scale(5);
-    hook.observe_loss_gradient(floats({reaching}).view());
+    report_loss(hook, floats({1}).view(), floats({reaching}).view());
     record(hook, "g", Role::gradient, floats({scale, 2 * scale}));
     record(hook, "w", Role::weight, floats({7, 7}));
   }
   hook.close();
-  for (const int step : {0, 1, 2, 3}) EXPECT_THAT(value("g", step), ElementsAre(1, 2));
-  EXPECT_THAT(value("w", 1), ElementsAre(7, 7));
-  EXPECT_THAT(Trial(dir).tensor("optimizer/loss_scale").series(Statistic::mean).values,
-              ElementsAre(65536, 8, 5));
+  for (const int step : {0, 3}) EXPECT_THAT(value("g", step), ElementsAre(1, 2));
+  EXPECT_THAT(value("g", 2), ElementsAre(8, 16));
+  EXPECT_THAT(value("w", 3), ElementsAre(7, 7));
+  const Trial trial(dir);
+  EXPECT_THAT(trial.tensor("optimizer/loss_scale").series(Statistic::mean).values, ElementsAre(5));
+  EXPECT_THAT(trial.tensor("optimizer/guessed_loss_scale").series(Statistic::mean).values,
+              ElementsAre(65536, 8));
 }
 
 TEST_F(HookTest, AnExceptionMarksItsStepIncompleteAndKeepsWhatWasCaptured) {
@@ -230,7 +234,7 @@ TEST_F(HookTest, AFailedCaptureIsOneGapAndNoException) {
   Hook hook(dir);
   for (int i = 0; i < 3; ++i) {
     const auto step = hook.step();
-    hook.record(hook.declare({"broken", Role::weight}), TensorView());
+    hook.port().record(hook.port().declare({"broken", Role::weight}), TensorView());
     record(hook, "w", Role::weight, floats({1}));
   }
   hook.close();

@@ -1,6 +1,6 @@
 #include <cmath>
 
-#include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/trial.hpp>
 
 #include "emulated_gpu.hpp"
@@ -23,9 +23,9 @@ class Samples : public InTemporaryDirectory, public testing::WithParamInterface<
       Array& array = kept.emplace_back(floats(values));
       array.shape = shape;
       const auto step = hook.step(Mode::train);
-      hook.record(hook.declare({"before", Role::layer_output, "", layer_before}),
+      hook.port().record(hook.port().declare({"before", Role::layer_output, "", layer_before}),
                   floats({0}).view());
-      hook.record(hook.declare(info), GetParam() ? on_gpu(array.view()) : array.view());
+      hook.port().record(hook.port().declare(info), GetParam() ? on_gpu(array.view()) : array.view());
     }
     hook.close();
     const Trial trial(dir);

@@ -84,8 +84,8 @@ class Kills : public TrialTest {
         const auto scope = hook.step(Mode::train);
         while (others.size() < 2000)
           others.push_back(
-              {hook.declare({std::to_string(others.size()), Role::weight}), small.view()});
-        hook.record(others);
+              {hook.port().declare({std::to_string(others.size()), Role::weight}), small.view()});
+        hook.port().record(others);
         hook.save_tensor(
             "w", floats(std::vector(2000, static_cast<float>(round * per_round + step))).view());
       }

@@ -60,7 +60,7 @@ TEST_F(Memory, ItAndOpenFilesStayFlatOverAMillionSteps) {
   const auto run = [&](int steps) {
     for (int step = 0; step < steps; ++step) {
       const auto scope = hook.step(Mode::train);
-      hook.record(hook.declare({"weight", Role::weight}), weight.view());
+      hook.port().record(hook.port().declare({"weight", Role::weight}), weight.view());
       if (step % 5000 == 0) hook.save_tensor("whole", weight.view());
     }
     hook.flush();
