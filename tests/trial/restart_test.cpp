@@ -177,6 +177,7 @@ TEST_F(Restart, TasksThatMayBeAloneKeepTheirOwnNumbersAndExpectNobody) {
     EXPECT_EQ(again.counters[Mode::train], 4);
     again.writer.close(again.writer.rewind(1));
   }
+  EXPECT_THAT([&] { Writer(dir, rank_of(1, 2)); }, fails_with("already holds a trial"));
   EXPECT_EQ(steps_with("worker_3", 0), range(0, 7));
   EXPECT_THAT(Trial(dir).missing_workers(), IsEmpty());
 }

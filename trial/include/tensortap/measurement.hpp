@@ -9,7 +9,7 @@
 namespace tensortap {
 
 /// Trials store these numbers, so new kinds go at the end. Readers pass over unknown ones.
-enum class MeasurementKind : uint32_t {
+enum class MeasurementKind : uint32_t {  // NOLINT(performance-enum-size): trials store 32 bits.
   /// Of a parameter: the root mean square of its change in one step, from a sample of elements.
   update_size,
   /// Of an activation's input or output: for each of `activity_levels`, the share of its units

@@ -112,7 +112,8 @@ bool holds_another_job(const fs::path& directory, const WriterOptions& options) 
   const Job job = job_of(options);
   for (int64_t rank = 0; rank < ranks_consulted && job.world_size > 0; ++rank) {
     const auto attempt = EarlierAttempt::last(directory / file_names::worker(rank));
-    if (attempt && attempt->catalog.in_job())
+    // A job always has a worker_0, whereas a lone worker of a higher rank may be outside it.
+    if (attempt && (rank == 0 || attempt->catalog.in_job()))
       return job_number(*attempt) > 0 || !same_size(attempt->catalog.job, job);
   }
   return false;
