@@ -102,6 +102,7 @@ TEST_F(Stranger, ImpossibleShapesAndCountsAreDamage) {
       {Shape(33, 1), {.rank = 33, .stats = {1}}},
       {{3, 1, huge, 4, 0, 0}, {.rank = 2, .flags = Record::sharded, .stats = {3}}},
       {{3}, {.rank = 1, .stats = {3, 4}}},
+      {{3}, {.rank = 1, .whole = 1, .flags = Record::reported, .stats = {3}}},
       {{3}, {.tensor = 1, .rank = 1, .stats = {3}}},
       {{3}, {.dtype = DType{200}, .rank = 1, .stats = {3}}}};
   for (const auto& [shape, record] : cases) {

@@ -1,5 +1,5 @@
-// HDF5 leaves bytes in a file that no checksum of its own covers, and ignores any after its end.
-// So a checksum of the whole file follows there.
+// HDF5's own checksums do not cover every byte of a file. HDF5 ignores bytes after the end of its
+// data, so a checksum of the whole file is appended there.
 #pragma once
 
 #include "store/file.hpp"

@@ -58,7 +58,7 @@ void check_steps(std::span<const Step> steps) {
 void check_record(const Record& record, size_t tensors, const Tables& tables) {
   if (record.tensor >= tensors || record.step >= tables.steps.size() ||
       static_cast<int>(record.dtype) >= dtype_count || !counts_add_up(record.stats) ||
-      !shapes_fit(record, tables.shapes)) {
+      !shapes_fit(record, tables.shapes) || (record.is(Record::reported) && record.whole != 0)) {
     throw Error("a record is malformed");
   }
 }

@@ -55,7 +55,7 @@ class Attempt {
   std::string damage_;
   /// The segments before this number are sealed and intact.
   size_t first_open_ = 0;
-  /// It is intact and cannot change.
+  /// The attempt is intact and cannot change, so `refresh` has nothing to read.
   bool settled_ = false;
 };
 

@@ -38,7 +38,7 @@ class Segment {
   bool sealed() const { return sealed_; }
   /// The file that `refresh` last read or looked for.
   const std::filesystem::path& path() const { return in_journal_ ? journal_path_ : stats_path_; }
-  /// It never shrinks.
+  /// The list never shrinks, though an open last step may be restated.
   const std::vector<Step>& steps() const { return tables_.steps; }
   /// How many of `steps` are known to be whole: the last before damage may have lost records.
   size_t whole_steps() const {
@@ -93,7 +93,7 @@ class Segment {
   bool sealed_ = false;
   std::string damage_;
   size_t journal_offset_ = 0;
-  /// Its records move to `by_tensor_`.
+  /// All but the records, which move to `by_tensor_`. Of a stats file, only the steps and shapes.
   Tables tables_;
   /// In a stats file, the row at which each tensor's records begin, and then the end.
   std::vector<int64_t> index_;

@@ -37,7 +37,7 @@ void WorkerLog::refresh() {
   if (!attempts_.empty() && attempts_.rbegin()->second.catalog.closed) {
     state_ = TrialState::finished;
   } else {
-    // And again, in case a writer has resumed meanwhile.
+    // The lock is checked again, in case a writer has resumed meanwhile.
     state_ = live || is_locked(file_names::lock(folder_)) ? TrialState::running
                                                           : TrialState::interrupted;
   }

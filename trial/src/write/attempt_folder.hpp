@@ -32,7 +32,7 @@ class AttemptFolder {
   void keep(bool keep) { created_.keep = keep; }
 
  private:
-  /// A member of its own, so that it also cleans up when the constructor throws.
+  /// Removes what was created. It is a member, so that it also runs if the constructor throws.
   struct Created {
     ~Created();
     std::filesystem::path attempt;

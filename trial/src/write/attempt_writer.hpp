@@ -25,8 +25,8 @@ class AttemptWriter {
                    EncodedChunk encoded);
   /// Gives up the open values file.
   void lose_values();
-  /// Comes before a batch of records, and if the batch starts a step, seals a journal that has
-  /// `segment_rows` or that crowds the disk. Returns false if the tables can take no more.
+  /// Call it before each batch. At a new step, it seals a journal that has `segment_rows` or that
+  /// crowds the disk. Returns false if the tables can take no more.
   bool make_room(bool new_step, size_t segment_rows);
   /// Points a record at the elements that were stored for it, or marks it as having none.
   void link_values(Record& record, const Step& step);

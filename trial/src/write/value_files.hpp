@@ -14,14 +14,14 @@ class ValueFiles {
  public:
   explicit ValueFiles(std::filesystem::path folder) : folder_(std::move(folder)) {}
 
-  /// Comes before a tensor's first chunk, and drops any earlier value whose record never came.
+  /// Call it before a tensor's first chunk. It forgets an earlier value whose record never came.
   void forget(const ValueHeader& header);
   /// Stores a chunk in the open file, opening one if need be. After an exception, call `abandon`.
   void write_chunk(const ValueHeader& header, const std::string& tensor, int64_t chunk,
                    EncodedChunk encoded);
   /// Says that no more chunks of the current tensor will come.
   void end_tensor() { busy_ = false; }
-  /// The file that holds a record's elements, if they were stored. Each is answered once.
+  /// The file that holds a record's elements, if they were stored. The entry is then forgotten.
   std::optional<uint32_t> take_file_of(const Record& record);
 
   /// Whether a tensor is half written, which rules out `publish`.
