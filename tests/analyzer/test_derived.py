@@ -100,9 +100,10 @@ def test_one_steps_value_can_be_asked_for(recorded):
 def test_a_table_leaves_empty_what_a_row_does_not_have(recorded, run, analyze):
     path, _ = recorded
     first = analyze("show", path, WEIGHT, "--stat", "rms,update_ratio")["steps"][0]
-    assert first["rms"] > 0 and first["update_ratio"] is None
+    assert first["rms"] > 0
+    assert first["update_ratio"] is None
     text = run("trial-analyze", "show", path, "--stat", "gradient_norm,weight_norm").stdout
-    assert "the whole model" in text and "weight_norm" in text
+    assert "mode step gradient_norm weight_norm" in " ".join(text.split())
     flags = ["--stat", "l2,gradient_norm", "--collection", "losses", "--steps", "0"]
     _, loss, model = csv.reader(io.StringIO(run("trial-analyze", "export", path, *flags).stdout))
     assert (loss[0], loss[-1], model[0], model[-2]) == ("loss", "", "model", "")
@@ -153,5 +154,5 @@ def test_every_path_may_begin_with_a_tilde(recorded, run, tmp_path, monkeypatch)
     trial = tensortap.create_trial("~/a")
     assert not trial.diff("~/a")
     trial.report("~/report.html")
-    assert (home / "table.csv").exists() and (home / "report.html").exists()
+    assert {"table.csv", "report.html"} <= {path.name for path in home.iterdir()}
     assert list(tmp_path.iterdir()) == [home]

@@ -115,7 +115,8 @@ def test_the_verdict_opens_with_what_it_rests_on(out, page, ask):
             optimizer.step()
     tensortap.create_trial(out).report(page)
     basis, verdict = ask('texts("#diagnosis > :first-child, #diagnosis h2")')[:2]
-    assert basis.startswith("5 of 5 steps saved.") and "No loss" in basis
+    assert basis.startswith("5 of 5 steps saved.")
+    assert "no loss" in basis
     assert verdict == "Nothing went wrong in what was seen."
 
 

@@ -115,7 +115,7 @@ void Comparison::compare(Slot& slot, Growth& growth) {
   const std::string& worker = jobs_[0].current().worker();
   const auto side_of = [&](size_t side) {
     const Record& record = *slot.records[side];
-    const bool merged = record.is(Record::sharded) && options_.scope.worker.empty();
+    const bool merged = record.is(Record::sharded) && jobs_[side].is_merged(record);
     return Side{*trials_[side], jobs_[side].current(), record, merged};
   };
   const Side a = side_of(0);

@@ -63,7 +63,7 @@ void ScopeReader::choose_records() {
 }
 
 std::string_view ScopeReader::worker_of(const Record& record) const {
-  if (record.is(Record::sharded) && scope_.worker.empty()) return {};
+  if (record.is(Record::sharded) && job_.is_merged(record)) return {};
   return job_.current().worker();
 }
 

@@ -6,10 +6,10 @@ namespace tensortap {
 
 /// Goes through the steps of all of a trial's workers, with shards merged.
 ///
-/// It gives one worker's step at a time, because a stats file is decoded whole and takes 40 MB: to
-/// stand on the same step of 1,024 workers would take 40 GB. Instead it reads in rounds of some
-/// thousand training steps. In a round each worker gives its steps in turn, in the order of
-/// `Trial::workers`, and what the ranks must know of each other is kept until the round ends.
+/// It gives one worker's step at a time. A stats file is decoded whole, into as much as 40 MB, so
+/// holding a file of every worker would not scale. Instead the reader goes in rounds of a few
+/// files. In a round each worker gives its steps in turn, in the order of `Trial::workers`. Merged
+/// shards and the first rank's checksums are kept until the round ends.
 ///
 /// Ranks are lined up by mode and by number within the mode, since global numbers differ when one
 /// rank alone evaluates. A side writer's steps are lined up with no others.
@@ -44,6 +44,8 @@ class JobReader {
 
   // These take one of the current step's records.
 
+  /// Whether it was merged from shards, and so belongs to no single worker.
+  bool is_merged(const Record& record) const;
   /// Whether it was merged from shards, and a lower rank's step has the same record.
   bool repeats(const Record& record) const;
   /// Whether some shards were not saved, so that the statistics are those of the others.

@@ -302,6 +302,8 @@ double JobReader::progress() const {
          static_cast<double>(std::max({state_->steps_saved, state_->steps_given, size_t{1}}));
 }
 
+bool JobReader::is_merged(const Record& record) const { return state_->merged(record) != nullptr; }
+
 bool JobReader::repeats(const Record& record) const {
   const ShardTable::Entry* entry = state_->merged(record);
   return entry != nullptr && entry->first_holder != &state_->cursor().worker();

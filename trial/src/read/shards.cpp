@@ -81,8 +81,9 @@ Sample sample_of(const Segment& segment, std::span<const Record> parts) {
 
 Pieces::Pieces(TrialData& data, uint32_t tensor, int64_t step, Mode mode, const std::string& worker)
     : data_(data), tensor_(tensor), step_(step), mode_(mode) {
+  bool ranked = false;
   for (WorkerLog* log : data.select(worker)) {
-    if (sharded_ && !log->ranked()) break;
+    if (sharded_ && ranked && !log->ranked()) break;
     // Ranks number their global steps differently if one of them evaluates alone.
     const std::optional<Stretch> stretch =
         sharded_ ? same_step(*log, first().stretch.steps()[0]) : log->find(step, mode);
@@ -95,6 +96,7 @@ Pieces::Pieces(TrialData& data, uint32_t tensor, int64_t step, Mode mode, const 
     pieces_.push_back({*stretch, {records.begin(), records.end()}});
     sharded_ = worker.empty() && records[0].is(Record::sharded);
     if (!sharded_) return;
+    ranked = log->ranked();
   }
   if (pieces_.empty()) {
     data.find(step, mode, worker);  // Throws if the step itself is what is lacking.
