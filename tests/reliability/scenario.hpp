@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <tensortap/hook.hpp>
+#include <tensortap/port.hpp>
 #include <tensortap/verify.hpp>
 
 #include "trial/simple_run.hpp"

@@ -206,6 +206,31 @@ TEST_F(Restart, EveryRankOfAShardedModelIsExpectedThoughOneWasToWrite) {
   EXPECT_THAT(Trial(dir).missing_workers(), ElementsAre("worker_1"));
 }
 
+TEST_F(Restart, ShardsOfDifferentJobsAreNeverMixed) {
+  // Six elements, each of which is the size of the job that saved it.
+  for (const int world : {3, 2}) {
+    for (int rank = 0; rank < world; ++rank) {
+      WriterOptions options = rank_of(rank, world, true);
+      options.writers = 1;
+      Writer writer(dir, options);
+      writer.define(0, {"w", Role::weight});
+      const int size = 6 / world;
+      const Stats stats =
+          compute_stats(floats(std::vector(size, static_cast<float>(world))).view());
+      StepCounters at = writer.rewind(world == 3 ? 0 : 2);
+      for (; at[Mode::train] < 4; at = at.after(Mode::train)) {
+        writer.append({{.counters = at, .mode = Mode::train},
+                       {{.rank = 1, .flags = Record::sharded, .stats = stats}},
+                       {size, 6, int64_t{rank} * size}});
+      }
+      writer.flush();
+    }
+  }
+  const Trial trial(dir);
+  EXPECT_THAT(trial.tensor("w").series(Statistic::sum).values, ElementsAre(18, 18, 12, 12));
+  EXPECT_THAT(trial.missing_workers(), IsEmpty());
+}
+
 TEST_F(Restart, AnotherJobIsRefusedOnEveryRankAndChangesNothing) {
   killed_at({3, 3});
   const auto before = files_in(dir);

@@ -3,10 +3,14 @@
 For a new format version, run this file with the directory to write.
 """
 
+import itertools
 import json
 import os
+import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import h5py
@@ -47,7 +51,10 @@ def write_steps(directory, rank, steps, resume=False):
         include_workers="all",
         resume=resume,
     )
+    layer = torch.nn.Linear(4, 1, bias=False)
+    hook.register_module(layer)
     for step in steps:
+        layer.weight.data.fill_(1 + step / 4)
         with hook.step(TRAIN):
             hook.record_loss(torch.tensor(1 / 2 ** (step + rank)))
             for dtype in DTYPES:
@@ -57,14 +64,13 @@ def write_steps(directory, rank, steps, resume=False):
     return hook
 
 
-def write_worker(directory, rank):
-    """The first worker stops and resumes. The second dies, and leaves its journal."""
-    if rank == 0:
-        write_steps(directory, rank, [0]).close()
-        write_steps(directory, rank, [1, 2], resume=True).close()
-    else:
-        write_steps(directory, rank, [0, 1, 2]).flush()
-        os._exit(0)
+def write_worker(directory, rank, resume):
+    """The job stops and resumes. Then SIGTERM ends its second worker, which leaves its journal."""
+    hook = write_steps(directory, rank, [1, 2] if resume else [0], resume)
+    if resume and rank == 1:
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(60)
+    hook.close()
 
 
 @pytest.fixture(params=RELEASED, ids=lambda path: path.name)
@@ -76,7 +82,7 @@ def test_the_workers_and_steps_are_all_there(trial):
     assert trial.workers() == ["worker_0", "worker_1"]
     assert [trial.worker_state(name) for name in trial.workers()] == ["finished", "interrupted"]
     assert trial.steps(TRAIN) == [0, 1, 2]
-    assert set(trial.tensor_names()) - {"repeating"} == {*DTYPES, "loss"}
+    assert set(trial.tensor_names()) - {"repeating", "Linear_weight"} == {*DTYPES, "loss"}
 
 
 @pytest.mark.parametrize("path", RELEASED[1:], ids=lambda path: path.name)
@@ -109,10 +115,33 @@ def test_every_value_and_its_statistics_are_unchanged(trial, rank):
             assert l2 == pytest.approx(np.linalg.norm(expected), rel=1e-6)
 
 
+def test_the_side_tables_of_a_journal_reach_the_rules(tmp_path):
+    shutil.copytree(RELEASED[-1] / "worker_1", tmp_path / "worker_1")
+    rule = "--rule=weight_update_ratio:large_threshold=0.1"
+    command = ["trial-analyze", tmp_path, "--format=json", rule]
+    found = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)["findings"]
+    messages = " ".join(each["message"] for each in found)
+    assert "0.2 times" in messages  # The weight went from 1.25 to 1.5.
+    assert "SIGTERM" in messages
+
+
+@pytest.mark.parametrize("path", RELEASED, ids=lambda path: path.name)
+def test_a_restart_on_one_rank_rolls_both_workers_back(path, tmp_path):
+    shutil.copytree(path, tmp_path / "trial")
+    with tt.Hook(tmp_path / "trial", resume=True) as hook:
+        hook.set_step(1)
+        with hook.step(TRAIN):
+            hook.record_loss(7.0)
+    trial = tt.create_trial(tmp_path / "trial")
+    assert trial.steps(TRAIN) == [0, 1]
+    assert [len(trial.tensor("loss").workers(step, TRAIN)) for step in (0, 1)] == [2, 1]
+    assert trial.worker_state("worker_1") == "finished"
+
+
 if __name__ == "__main__":
     if "RANK" in os.environ:
-        write_worker(sys.argv[1], int(os.environ["RANK"]))
+        write_worker(sys.argv[1], int(os.environ["RANK"]), sys.argv[2] == "resume")
     else:
-        for rank in "01":
+        for start, rank in itertools.product(["new", "resume"], "01"):
             environment = {**os.environ, "RANK": rank, "WORLD_SIZE": "2"}
-            subprocess.run([sys.executable, *sys.argv], env=environment, check=True)
+            subprocess.run([sys.executable, *sys.argv, start], env=environment, check=False)
