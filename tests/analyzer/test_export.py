@@ -4,10 +4,12 @@ import os
 import resource
 import signal
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import tensortap
 import tensortap.pytorch as tt
@@ -116,3 +118,25 @@ def test_npy_of_statistics_alone_points_to_csv(train, out, tmp_path):
     train(out, steps=2)
     with pytest.raises(Error, match="as CSV"):
         tensortap.create_trial(out).export(tmp_path / "arrays", "npy", collection="gradients")
+
+
+def test_withheld_statistics_leave_only_counts_in_csv_and_tensorboard(run, out, tmp_path):
+    model = torch.nn.Sequential(torch.nn.Embedding(256, 4), torch.nn.Linear(4, 256))
+    with tt.Hook(out) as hook:
+        hook.register_module(model)
+        optimizer = hook.wrap_optimizer(torch.optim.SGD(model.parameters(), 0.1))
+        model(torch.randint(256, (8, 32))).square().mean().backward()
+        optimizer.step()
+        with torch.no_grad():
+            for token in b"text":
+                model.eval()(torch.tensor([[token]]))
+    flags = ["--mode", "eval", "--regex", "^0_output_0$", "--stat", "max,nan_count"]
+    result = run("trial-analyze", "export", out, *flags)
+    rows = csv.DictReader(io.StringIO(result.stdout))
+    assert {(row["max"], row["nan_count"]) for row in rows} == {("", "0")}
+    assert "were withheld" in result.stderr
+
+    run(sys.executable, "-m", "tensortap", "tensorboard", out, tmp_path / "logs")
+    events = EventAccumulator(str(tmp_path / "logs/worker_0/eval")).Reload()
+    tags = {tag for tag in events.Tags()["scalars"] if tag.startswith("0_output_0")}
+    assert tags == {"0_output_0/nan_count", "0_output_0/inf_count"}
