@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <mutex>
 #include <set>
@@ -39,6 +40,13 @@ HiddenDescriptors& hidden() {
     return new HiddenDescriptors;
   }();
   return *all;
+}
+
+sigset_t file_size_signal() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGXFSZ);
+  return signals;
 }
 
 struct flock whole_file() {
@@ -134,6 +142,21 @@ void File::lock_shared() {
 bool File::locked_by_another() const {
   struct flock lock = whole_file();
   return fcntl(descriptor_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+NoFileSizeSignal::NoFileSizeSignal() {
+  const sigset_t signals = file_size_signal();
+  sigset_t before;
+  pthread_sigmask(SIG_BLOCK, &signals, &before);
+  was_blocked_ = sigismember(&before, SIGXFSZ) == 1;
+}
+
+NoFileSizeSignal::~NoFileSizeSignal() {
+  if (was_blocked_) return;
+  const sigset_t signals = file_size_signal();
+  const timespec no_wait{};
+  sigtimedwait(&signals, nullptr, &no_wait);  // Takes the signal, if a write left it pending.
+  pthread_sigmask(SIG_UNBLOCK, &signals, nullptr);
 }
 
 bool is_there(const std::filesystem::path& path) {

@@ -41,6 +41,19 @@ class File {
   bool hidden_ = false;
 };
 
+/// While this lives, a write on this thread that passes the limit on file size only fails.
+/// Otherwise it would also raise SIGXFSZ, which ends the program.
+class NoFileSizeSignal {
+ public:
+  NoFileSizeSignal();
+  ~NoFileSizeSignal();
+  NoFileSizeSignal(const NoFileSizeSignal&) = delete;
+  NoFileSizeSignal& operator=(const NoFileSizeSignal&) = delete;
+
+ private:
+  bool was_blocked_;
+};
+
 /// Whether there is anything at `path`. A link is not followed.
 bool is_there(const std::filesystem::path& path);
 

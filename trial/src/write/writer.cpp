@@ -26,6 +26,7 @@ size_t segment_records_for(int64_t writers, size_t tensors) {
 class Writer::State {
  public:
   State(const std::filesystem::path& directory, WriterOptions given) : options_(std::move(given)) {
+    const NoFileSizeSignal no_signal;  // The training thread makes the Writer.
     check_available(directory, options_);
     auto folder = std::make_unique<AttemptFolder>(directory, options_);
     // Untouched pages cost nothing, whereas growing would double the memory at the last moment.
