@@ -251,7 +251,7 @@ TEST_F(Restart, SealsTheJournalThatAKilledAttemptLeft) {
                    {},
                    {{0, {MeasurementKind::update_size, {value}}}}});
   };
-  std::optional<Trial> live;
+  std::unique_ptr<Trial> live;
   for (int64_t first = 0; first < 6000; first += 2000) {
     Writer writer(dir, {.resume = true});
     ASSERT_EQ(writer.first_counters()[Mode::global], first);
@@ -259,7 +259,7 @@ TEST_F(Restart, SealsTheJournalThatAKilledAttemptLeft) {
     writer.state({.kind = "began", .counters = {{first}}});
     for (int64_t step = first; step < first + 2000; ++step) save(writer, step);
     writer.flush();
-    if (!live) live.emplace(dir);
+    if (!live) live = std::make_unique<Trial>(dir);
   }
   EXPECT_TRUE(exists(attempt / "stats_000000.h5"));
   EXPECT_FALSE(exists(attempt / "journal_000000.log"));
