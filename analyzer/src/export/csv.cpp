@@ -16,8 +16,8 @@ std::string csv_cell(std::string_view text) {
 }
 
 std::string place_cells(std::string_view tensor, std::string_view worker, const Step& step) {
-  return fmt::format("{},{},{},{},{}", csv_cell(tensor), csv_cell(worker), to_string(step.mode),
-                     step.mode_step(), step.global_step());
+  return fmt::format(FMT_COMPILE("{},{},{},{},{}"), csv_cell(tensor), csv_cell(worker),
+                     to_string(step.mode), step.mode_step(), step.global_step());
 }
 
 namespace {

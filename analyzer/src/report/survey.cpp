@@ -1,5 +1,7 @@
 #include "survey.hpp"
 
+#include <cfloat>
+
 #include "scope/scope_reader.hpp"
 
 namespace tensortap {
@@ -42,8 +44,8 @@ void add_to_strips(Profile& profile, const ScopeReader& reader, const Record& re
   const bool broken = record.stats.nan_count + record.stats.positive_inf_count > 0;
   if (broken) profile.size.add(axis, column, NAN);
   if (record.is(Record::counts_only)) return;
-  const auto count = static_cast<double>(std::max<int64_t>(record.stats.finite_count(), 1));
-  profile.size.add(axis, column, record.stats.finite(Statistic::l2) / std::sqrt(count));
+  // Only the square can overflow here, and a strip shows any such size as the largest float.
+  profile.size.add(axis, column, std::sqrt(std::min(finite_mean_square(record.stats), DBL_MAX)));
   profile.zeros.add(axis, column, record.stats.get(Statistic::zero_fraction));
   const auto units = reader.job().current().measurement(record, MeasurementKind::inactive_units);
   if (const auto share = inactive_share(units, least_activity))
