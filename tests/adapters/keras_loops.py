@@ -17,6 +17,8 @@ class Dense(keras.layers.Dense):
 
 class Penalized(keras.Sequential):
     def compute_loss(self, x, y, y_pred, sample_weight, training=True):
+        if not x.requires_grad:  # Keras is tracing shapes.
+            return y_pred.sum()
         (slope,) = torch.autograd.grad(y_pred.sum(), x, create_graph=True)
         return y_pred.square().mean() + slope.square().mean()
 

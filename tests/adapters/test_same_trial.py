@@ -46,7 +46,7 @@ def summary(directory, layers):
         result["steps"] += row.mode.name[0] if row.complete else row.mode.name[0].lower()
         if not row.complete:
             continue
-        result[step, "update"] = row.update
+        result[step, "flags"] = [row.update_skipped, row.module_training]
         result[step, "losses"] = sizes(trial, step, "mean", collection="losses")
         result[step, "rates"] = sizes(trial, step, "mean", regex="learning_rate")
         for collection in "weights", "biases", "gradients":

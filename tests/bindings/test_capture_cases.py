@@ -244,11 +244,14 @@ def test_a_graph_break_adds_no_graphs(attach, read, x):
     assert count(True) == count(False)
 
 
+@pytest.mark.parametrize("wrapped", [False, True])
 @pytest.mark.parametrize("fused", [False, True])
-def test_a_scaler_gives_real_dtypes_unscaled_gradients_and_its_skips(attach, read, net, x, fused):
+def test_a_scaler_gives_real_dtypes_unscaled_gradients_and_its_skips(
+    attach, read, net, x, fused, wrapped
+):
     optimizer = torch.optim.Adam(net.parameters(), fused=fused)
     scaler = torch.amp.GradScaler("cpu", init_scale=256)
-    hook = attach(net, optimizer, scaler)
+    hook = attach(net, optimizer, *[scaler] * wrapped)
     for factor in (1e6, 1):
         optimizer.zero_grad()
         with torch.autocast("cpu", torch.float16):
@@ -266,14 +269,28 @@ def test_a_scaler_gives_real_dtypes_unscaled_gradients_and_its_skips(attach, rea
     assert [trial.step(step).update_skipped for step in trial.steps()] == [True, False]
 
 
-def test_a_forgotten_scaler_is_read_off_the_loss(attach, read, net, x):
+def test_a_scaler_is_told_apart_from_the_share_of_a_micro_batch(attach, read, net, x):
     optimizer, scaler = sgd(net), torch.amp.GradScaler("cpu")
     hook = attach(net, optimizer)
-    loss = net(x).mean()
-    hook.record_loss(loss)
-    scaler.scale(loss).backward()
+    for part in x.split(3):
+        loss = net(part).mean()
+        hook.record_loss(loss)
+        scaler.scale(loss / 2).backward()
     scaler.step(optimizer)
     read(hook).check("gradient/Net_fc1.weight", net.fc1.weight.grad)
+
+
+def test_a_scale_that_is_only_guessed_stands_beside_the_raw_gradients(attach, read, net, x):
+    hook = attach(net)
+    loss = net(x).mean()
+    hook.record_loss(loss)
+    (loss * 4096).backward()
+    trial = read(hook)
+    trial.check("gradient/Net_fc1.weight", net.fc1.weight.grad)
+    trial.check("optimizer/guessed_loss_scale", 4096)
+    assert [(fact.kind, fact.values) for fact in trial.facts()] == [
+        ("guessed_loss_scale", {"scale": 4096})
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
@@ -358,8 +375,8 @@ def test_two_optimizers_after_one_backward_both_get_unclipped_gradients(attach, 
     second.step()
     trial = read(hook)
     assert trial.tensor("gradient/Net_fc1.weight").steps() == [0]
-    assert trial.tensor("gradient/Net_fc2.weight").steps() == [1]
-    trial.check("gradient/Net_fc2.weight", expected, 1)
+    assert trial.tensor("gradient/Net_fc2.weight").steps() == [0]
+    trial.check("gradient/Net_fc2.weight", expected)
     assert trial.unseen == ""
 
 

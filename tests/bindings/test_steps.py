@@ -1,5 +1,7 @@
 """Where steps begin and end, and which mode they have."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 
@@ -146,3 +148,60 @@ def test_the_default_is_health_and_a_healthy_run_is_clean(
     steps, norms = trial.tensor("gradient/Net_fc1.weight").series("l2")
     assert (steps[-1], norms[-1]) == (40, pytest.approx(net.fc1.weight.grad.norm().item()))
     assert_clean(out)
+
+
+def test_rollouts_and_targets_serve_training(attach, read, net, optimizer, x):
+    teacher = torch.nn.Linear(4, 3).eval()
+    hook = attach(net, teacher, optimizer)
+    for _ in range(2):
+        with torch.no_grad():
+            net(x)
+            target = teacher(x)
+        (net(x) - target).square().sum().backward()
+        optimizer.step()
+    trial = read(hook)
+    assert modes_of(trial) == [TRAIN, TRAIN]
+    assert [fact.kind for fact in trial.facts()] == ["target_pass"]
+
+
+def test_another_threads_calls_are_left_out(attach, read, net, optimizer, x):
+    def act():
+        with torch.no_grad():
+            net(x + 1)
+
+    hook = attach(net, optimizer)
+    with ThreadPoolExecutor(1) as actor:
+        for _ in range(3):
+            loss = net(x).sum()
+            actor.submit(act).result()
+            loss.backward()
+            optimizer.step()
+            actor.submit(act).result()
+    trial = read(hook)
+    assert modes_of(trial) == [TRAIN] * 3
+    trial.check("Net_input_0", x, 2)
+
+
+@pytest.mark.parametrize("recorded", ["mean", "share"])
+@pytest.mark.parametrize("sizes", [[3, 3], [2, 4]])
+def test_an_accumulated_steps_loss_is_its_whole_batchs(
+    attach, read, net, optimizer, x, recorded, sizes
+):
+    whole = net(x).square().mean().item()
+    hook = attach(net, optimizer)
+    for part in x.split(sizes):
+        mean = net(part).square().mean()
+        share = mean * len(part) / len(x)
+        hook.record_loss(mean if recorded == "mean" else share)
+        share.backward()
+    optimizer.step()
+    assert read(hook).tensor("loss").series()[1].tolist() == [pytest.approx(whole, rel=1e-5)]
+
+
+def test_a_wrapper_that_is_added_later_is_followed(attach, read, net, optimizer, x):
+    hook = attach(net, optimizer)
+    torch.nn.DataParallel(net)(x).sum().backward()
+    optimizer.step()
+    trial = read(hook)
+    assert modes_of(trial) == [TRAIN]
+    trial.check("Net_input_0", x)

@@ -81,6 +81,45 @@ TEST_F(OnGpu, FinishedStepsAreReadableWhileALaterOneIsStalled) {
   gpu.hold(false);
 }
 
+TEST_F(OnGpu, AStepWithANanLossIsSavedWhenTheLossArrives) {
+  const auto step = hook.step(Mode::train);
+  report_loss(hook, tensor(floats({NAN})), tensor(floats({1})));
+  Trial trial(dir);
+  for (int tries = 0; tries < 1000 && !trial.has_tensor("loss"); ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(20));
+    trial.refresh();
+  }
+  EXPECT_EQ(trial.tensor("loss").reduction_value(0, Statistic::nan_count), 1);
+}
+
+TEST_F(OnGpu, ClosingGivesUpOnAStuckDeviceAndKeepsTheEarlierSteps) {
+  hook.configure().device_timeout_seconds = 0.1;
+  for (const bool stalled : {false, true}) {
+    if (stalled) gpu.enqueue([&] { gpu.hold(true); })->wait();
+    const auto step = hook.step();
+    record("w", Role::weight, tensor(floats({1, 2})));
+  }
+  EXPECT_FALSE(hook.close());
+  gpu.hold(false);
+  gpu.enqueue([] {})->wait();
+  EXPECT_THAT(Trial(dir).tensor("w").steps(), ElementsAre(0));
+  EXPECT_THAT(Trial(dir).notes().at(0).text, HasSubstr("GPU did not finish"));
+}
+
+TEST_F(OnGpu, TheWaitForAStuckDeviceCanBeInterrupted) {
+  hook.configure().device_timeout_seconds = 1e6;
+  gpu.hold(true);
+  {
+    const auto step = hook.step();
+    record("w", Role::weight, tensor(floats({1, 2})));
+  }
+  EXPECT_THAT([&] { hook.port().close(true, true, [] { throw Error("Ctrl-C"); }); },
+              fails_with("Ctrl-C"));
+  gpu.hold(false);
+  gpu.enqueue([] {})->wait();
+  EXPECT_FALSE(hook.close());
+}
+
 TEST_F(OnGpu, AScaleIsDividedOutOrGuessedInTheBackground) {
   for (const bool given : {true, false}) {
     const auto step = hook.step(Mode::train);

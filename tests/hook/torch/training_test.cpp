@@ -170,16 +170,58 @@ TEST_F(Training, TwoModelsHaveDistinctNamesAndTheGradientsOfTheirOwnUpdates) {
   EXPECT_TRUE(trial().has_tensor("Sequential2_0_output_0"));
 }
 
-TEST_F(Training, AScaledLossGivesUnscaledGradientsWithoutBeingDeclared) {
-  {
+class GanWithOneWrappedOptimizer : public Training, public testing::WithParamInterface<bool> {};
+INSTANTIATE_TEST_SUITE_P(ScopeForEachUpdate, GanWithOneWrappedOptimizer, testing::Bool());
+
+TEST_P(GanWithOneWrappedOptimizer, SavesJustTheGradientsThatEachUpdateUses) {
+  constexpr int rounds = 30;
+  nn::Sequential critic(nn::Linear(1, 1));
+  optim::SGD generating(model->parameters(), 0.01);
+  optim::SGD criticizing(critic->parameters(), 0.01);
+  hook.register_module(*critic);
+  hook.wrap_optimizer(criticizing);
+  const auto loss_of = [&](const at::Tensor& sample, double label, const std::string& name) {
+    at::Tensor loss = (critic->forward(sample) - label).square().mean();
+    hook.record_loss(loss, name);
+    return loss;
+  };
+  at::Tensor of_critic;
+  for (int i = 0; i < rounds; ++i) {
+    std::optional<StepScope> step(std::in_place, hook, Mode::train);
+    critic->zero_grad();
+    loss_of(torch::randn({4, 1}), 1, "real").backward();
+    const at::Tensor fake = model->forward(torch::randn_like(x));
+    loss_of(fake.detach(), 0, "fake").backward();
+    of_critic = critic->parameters()[0].grad().clone();
+    criticizing.step();
+    if (GetParam()) step.emplace(hook, Mode::train);
+    model->zero_grad();
+    loss_of(fake, 1, "generator").backward();
+    generating.step();
+  }
+  const int last = (GetParam() ? 2 * rounds : rounds) - 1;
+  expect_saved("gradient/Sequential_0.weight", weight.grad(), last);
+  expect_saved("gradient/Sequential2_0.weight", of_critic, GetParam() ? last - 1 : last);
+  for (const char* name : {"gradient/Sequential_0.weight", "gradient/Sequential2_0.weight"})
+    EXPECT_EQ(trial().tensor(name).steps().size(), rounds) << name;
+  for (const Finding& finding : analyze(trial()).findings)
+    EXPECT_NE(finding.rule, "gradients_not_cleared");
+}
+
+TEST_F(Training, AScaleThatIsNotDeclaredIsSavedBesideTheRawGradients) {
+  for (const bool declared : {false, true}) {
+    if (declared) hook.set_loss_scale(65536);
     const auto step = hook.step(Mode::train);
+    model->zero_grad();
     const at::Tensor loss = model->forward(x).sum();
     hook.record_loss(loss);
     (loss * 65536).backward();
   }
-  expect_saved("gradient/Sequential_0.weight", x);
-  expect_saved("activation_gradient/0_output_0", torch::ones({1, 1}));
-  expect_saved("optimizer/loss_scale", torch::tensor(65536));
+  expect_saved("gradient/Sequential_0.weight", x * 65536);
+  expect_saved("optimizer/guessed_loss_scale", torch::tensor(65536));
+  expect_saved("gradient/Sequential_0.weight", x, 1);
+  expect_saved("activation_gradient/0_output_0", torch::ones({1, 1}), 1);
+  expect_saved("optimizer/loss_scale", torch::tensor(65536), 1);
 }
 
 TEST_F(Training, AFrozenParameterHasGradientsFromTheStepItIsUnfrozen) {
