@@ -101,7 +101,8 @@ class Loops {
   }
 
   void closures() {
-    torch::optim::LBFGS lbfgs(net_.parameters(), torch::optim::LBFGSOptions(0.1).max_iter(2));
+    torch::optim::LBFGS lbfgs(net_.parameters(),
+                              torch::optim::LBFGSOptions(0.1).max_iter(2).max_eval(3));
     hook_.wrap_optimizer(lbfgs);
     for (int i = 0; i < steps; ++i) {
       const auto step = hook_.step();

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import tensortap.pytorch as tt
+from tensortap.exceptions import Error
 
 TRAIN = tt.modes.TRAIN
 
@@ -63,7 +64,7 @@ def test_a_launchers_restart_resumes_by_itself(out, net, monkeypatch, count):
             train(hook, net, 2)
     assert tt.create_trial(out).steps(TRAIN) == [0, 1, 2, 3]
     monkeypatch.setenv(count, "0")
-    with pytest.raises(tt.exceptions.Error, match="resume"):
+    with pytest.raises(Error, match="resume"):
         tt.Hook(out)
 
 

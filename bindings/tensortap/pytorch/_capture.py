@@ -111,6 +111,8 @@ class Capture(StepState):
             for model in self.models:  # The optimizer holds copies, as in mixed precision by hand.
                 model.trained = True
         self._place_sentinels()
+        if self.step and not self._forward_seen:
+            self._step_began()
 
     def assign_parameters(self) -> None:
         """Tells the engine each parameter's optimizer, if anything has changed."""
