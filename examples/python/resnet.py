@@ -84,7 +84,6 @@ def main() -> None:
         hook.register_module(model)
         hook.register_loss(criterion)
         hook.wrap_optimizer(optimizer)
-        hook.wrap_scaler(scaler)
         hook.set_step(first_step)
 
         since, since_step = time.perf_counter(), first_step

@@ -217,3 +217,13 @@ assert not {{"torch", "keras", "tensorboard"}} & set(sys.modules)
     assert np.linalg.norm(weight.value(0).astype(float)) == pytest.approx(
         weight.reduction_value(0, "l2")
     )
+
+
+def test_an_old_pytorch_is_refused_in_a_sentence(run):
+    script = """
+import torch
+torch.__version__ = torch.torch_version.TorchVersion("2.4.1")
+import tensortap.pytorch
+"""
+    last_line = run(sys.executable, "-c", script, expect=1).stderr.splitlines()[-1]
+    assert last_line == "ImportError: tensortap needs PyTorch 2.5 or later, and this is 2.4.1"

@@ -76,3 +76,17 @@ def test_a_dtensor_reads_back_whole_unless_it_is_yet_to_be_summed(root):
         np.testing.assert_array_equal(trial.tensor(name).value(0), np.arange(20).reshape(4, 5))
     assert trial.tensor("Identity_input_1").workers(0) == ["worker_0"]
     assert "Identity_input_2" in trial.notes()[0].text
+
+
+def test_fsdp_restarts_on_as_many_and_on_fewer_ranks_hide_what_was_rolled_back(
+    torchrun, analyze, out
+):
+    job = Path(__file__).with_name("restarted_job.py")
+    torchrun(3, "--max-restarts", 1, job, out, 0, 12, "--crash")
+    torchrun(2, job, out, 10, 14)
+    trial = tt.create_trial(out)
+    weight = trial.tensor("Linear_weight")
+    assert (trial.state, trial.steps(), trial.steps(TRAIN)) == ("finished", *[[*range(14)]] * 2)
+    assert (weight.workers(9), weight.workers(10)) == (WORKERS, WORKERS[:2])
+    assert weight.series("count")[1].tolist() == [28] * 14
+    assert analyze(out)["findings"] == []

@@ -68,7 +68,6 @@ class Loop:
         return self
 
     def train_scaled(self, scaler, steps=60):
-        self.hook.wrap_scaler(scaler)
         for x, y in (next(self.data) for _ in range(steps)):
             self.optimizer.zero_grad()
             with torch.autocast("cpu", torch.float16):

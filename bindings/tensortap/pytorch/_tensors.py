@@ -17,7 +17,9 @@ from ._shards import Shard, local_piece
 _DTYPES = frozenset(
     getattr(torch, name)
     for name in (
-        *("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2"),
+        *("float64", "float32", "float16", "bfloat16"),
+        # An older PyTorch cannot export float8, which is then saved as float32.
+        *(("float8_e4m3fn", "float8_e5m2") if torch.__version__ >= "2.10" else ()),
         *("int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
         *("bool", "complex64", "complex128"),
     )
