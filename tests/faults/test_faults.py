@@ -238,7 +238,7 @@ def unscaled_normal_weights(out, fault):
 @expect("loss_not_decreasing", "MSELoss_output_0", 0)
 def targets_shuffled_apart_from_their_inputs(out, fault):
     model = Net()
-    data = ((x, x[:, :CLASSES].roll(int(fault), 0)) for x, _ in batches(size=8))
+    data = ((x, x[:, :CLASSES].roll(int(fault), 0)) for x, _ in batches(size=16))
     Loop(out, model, Adam(model.parameters(), 1e-3), nn.MSELoss(), data).train(150)
 
 
