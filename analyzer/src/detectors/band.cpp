@@ -43,11 +43,11 @@ void BandRule::observe(const StepView& view) {
   if (!judges(view)) return;
   for (const Record& record : tensors_.of(view)) {
     if (!has_statistics(record)) continue;
-    const std::optional<double> value = measure(view, record);
-    if (!value) continue;
-    const bool excused = !band_.contains(*value) && !tensors_.is_users() &&
-                         excuses_.accept(view, record, excuse(view, record, *value));
-    band_.add(view, record, *value, excused);
+    const auto [value, present] = measure(view, record);
+    if (!present) continue;
+    const bool excused = !band_.contains(value) && !tensors_.is_users() &&
+                         excuses_.accept(view, record, excuse(view, record, value));
+    band_.add(view, record, value, excused);
   }
 }
 

@@ -80,6 +80,16 @@ class Band {
   std::map<uint32_t, Streak> ended_;
 };
 
+/// A series' value at one step, or `std::nullopt` for none. Unlike std::optional, GCC returns it in
+/// registers, which matters in a call that is made for every record.
+struct Measure {
+  Measure(double value) : value(value), present(true) {}
+  Measure(std::nullopt_t /*none*/) {}
+
+  double value = 0;
+  bool present = false;
+};
+
 /// A rule that fires when a tensor's series stays outside a band. A subclass declares the tensors,
 /// the band, the series, the excuses and the message.
 class BandRule : public Rule {
@@ -96,7 +106,7 @@ class BandRule : public Rule {
   /// Whether the rule looks at this step at all.
   virtual bool judges(const StepView& /*view*/) { return true; }
   /// The series' value at this step, or nothing to pass over the step.
-  virtual std::optional<double> measure(const StepView& view, const Record& record) = 0;
+  virtual Measure measure(const StepView& view, const Record& record) = 0;
   /// It is asked about values outside the band, unless the user chose the tensors.
   virtual Reason excuse(const StepView& /*view*/, const Record& /*record*/,
                         double /*value*/) const {

@@ -49,7 +49,7 @@ class InactiveUnits : public BandRule {
     return true;
   }
 
-  std::optional<double> measure(const StepView& view, const Record& record) override {
+  Measure measure(const StepView& view, const Record& record) override {
     const auto units = view.reader.measurement(record, MeasurementKind::inactive_units);
     if (units.empty() || !start_ || !record.stats.all_finite() ||
         !has_the_activation(view.info(record)) ||
@@ -63,7 +63,7 @@ class InactiveUnits : public BandRule {
           static_cast<double>(shape.size() > 1 ? std::min(shape[1], shape.back()) : 1)};
     }
     layers_[record.tensor].hardly_ever_active = inactive_share(units, hardly_ever).value_or(0);
-    return inactive_share(units, activity_);
+    return inactive_share(units, activity_).value_or(0);
   }
 
   /// The units of a model's last layer are its answers, which should be sure of themselves.

@@ -24,7 +24,7 @@ class AllZero : public BandRule {
            Roles{Role::weight, Role::layer_output, Role::output, Role::custom}.has(info.role);
   }
 
-  std::optional<double> measure(const StepView& view, const Record& record) override {
+  Measure measure(const StepView& view, const Record& record) override {
     if (!tensors_.is_users()) {
       if (record.stats.count == 1 || record.is(Record::frozen) || !is_floating(record.dtype))
         return std::nullopt;
@@ -92,7 +92,7 @@ class VanishingGradient : public BandRule {
 
  private:
   /// Zeros are left out: most of an embedding's gradient is zeros, and all_zero judges the rest.
-  std::optional<double> measure(const StepView& view, const Record& record) override {
+  Measure measure(const StepView& view, const Record& record) override {
     if (!record.stats.all_finite()) return std::nullopt;
     const auto nonzero = static_cast<double>(record.stats.count - record.stats.zero_count);
     const double scale = gradient_roles.has(view.info(record).role) ? view.run.gradient_scale : 1;
@@ -138,9 +138,8 @@ class TensorVariance : public BandRule {
     return !band_.contains(0) || !band_.contains(INFINITY);
   }
 
-  std::optional<double> measure(const StepView& /*view*/, const Record& record) override {
-    return record.stats.count < 2 ? std::nullopt
-                                  : std::optional(record.stats.get(Statistic::variance));
+  Measure measure(const StepView& /*view*/, const Record& record) override {
+    return record.stats.count < 2 ? std::nullopt : Measure(record.stats.get(Statistic::variance));
   }
 
   void describe(const Streak& streak, Finding& finding) const override {
@@ -171,7 +170,7 @@ class PoorWeightInitialization : public BandRule {
     return may_train(view.step.mode) && view.step.mode_step() < steps_;
   }
 
-  std::optional<double> measure(const StepView& view, const Record& record) override {
+  Measure measure(const StepView& view, const Record& record) override {
     const double variance = record.stats.get(Statistic::variance);
     if (!(variance > 0) || (!tensors_.is_users() && !shows_gain(view, record))) return std::nullopt;
     const double before = std::exchange(before_, variance);
@@ -218,7 +217,7 @@ class GradientsNotCleared : public BandRule {
     uint64_t checksum = 0;
   };
 
-  std::optional<double> measure(const StepView& view, const Record& gradient) override {
+  Measure measure(const StepView& view, const Record& gradient) override {
     const Record* parameter = view.source_of(gradient);
     if (parameter == nullptr) return std::nullopt;
     const Seen before = std::exchange(state_of(seen_, gradient),
@@ -227,7 +226,7 @@ class GradientsNotCleared : public BandRule {
     // that cannot be told.
     if (before.step < view.run.unbroken_since) return std::nullopt;
     if (!gradient.is(Record::accumulated)) return 0;
-    return parameter->stats.checksum == before.checksum ? std::nullopt : std::optional(1.0);
+    return parameter->stats.checksum == before.checksum ? std::nullopt : Measure(1);
   }
 
   void describe(const Streak& streak, Finding& finding) const override {

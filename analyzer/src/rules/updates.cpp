@@ -67,17 +67,21 @@ class UnchangedTensor : public Rule {
     for (const Record& record : tensors_.of(view)) {
       if (!has_statistics(record)) continue;
       Seen& seen = state_of(seen_, record);
-      const Duty duty = seen.duty;
-      const bool same = record.stats.checksum == seen.checksum;
+      const bool first = !seen.checksum;
+      const bool same =
+          std::exchange(seen.checksum, record.stats.checksum) == record.stats.checksum;
+      // Working out a duty takes time, so it is left out while a parameter moves. When one stops,
+      // this step's duty stands in for that of the step before.
+      const std::optional<Duty> before = std::exchange(seen.duty, std::nullopt);
+      if (first || same) seen.duty = tensors_.is_users() ? Duty{Duty::move} : duty_of(view, record);
+      if (first) continue;
+      const Duty duty = same ? before.value_or(seen.duty.value_or(Duty())) : Duty{Duty::move};
       if (same) excuses_.accept(view, record, duty.excuse);
-      if (duty.kind != Duty::none) {
-        const bool stuck = same && duty.kind != Duty::may_rest;
-        const double sign = stuck ? sign_of(view, record) : moved;
-        never_moved_.add(view, record, sign, false, &last_step_);
-        if (!stuck || duty.kind == Duty::move) stalled_.add(view, record, sign, false, &last_step_);
-      }
-      seen = {record.stats.checksum,
-              tensors_.is_users() ? Duty{Duty::move} : duty_of(view, record)};
+      if (duty.kind == Duty::none) continue;
+      const bool stuck = same && duty.kind != Duty::may_rest;
+      const double sign = stuck ? sign_of(view, record) : moved;
+      never_moved_.add(view, record, sign, false, &last_step_);
+      if (!stuck || duty.kind == Duty::move) stalled_.add(view, record, sign, false, &last_step_);
     }
     last_step_ = view.step;
     // The steps before the first update were accumulating gradients for it.
@@ -100,8 +104,8 @@ class UnchangedTensor : public Rule {
 
  private:
   struct Seen {
-    uint64_t checksum = 0;
-    Duty duty;
+    std::optional<uint64_t> checksum;
+    std::optional<Duty> duty;
   };
   /// What the step says about why a parameter is stuck.
   enum Sign : uint8_t {
@@ -174,7 +178,7 @@ class WeightUpdateRatio : public Rule {
           view.step, record.stats, view.reader.measurement(record, MeasurementKind::update_size));
       if (ratio && std::isfinite(*ratio)) judge(view, record, *ratio, weight);
       weight.was_tiny |= finite_mean_square(record.stats) < tiny_weight * tiny_weight;
-      weight.duty = duty_of(view, record);
+      weight.duty = weight.moves ? Duty() : duty_of(view, record);
       // The sample may miss the few elements that a sparse gradient moves.
       const Record* gradient = view.gradient_of(record);
       if (gradient != nullptr && 2 * gradient->stats.zero_count >= gradient->stats.count)
@@ -206,16 +210,20 @@ class WeightUpdateRatio : public Rule {
   struct Weight {
     UpdateMeter meter;
     bool was_tiny = false;
+    /// Its last update was large enough. Its duty is then not worked out, which saves time.
+    bool moves = false;
     /// That of the step before.
     Duty duty;
   };
 
-  void judge(const StepView& view, const Record& record, double ratio, const Weight& weight) {
+  void judge(const StepView& view, const Record& record, double ratio, Weight& weight) {
     const bool may_grow = weight.was_tiny && !too_large_.contains(ratio) &&
                           excuses_.accept(view, record, excused::starts_tiny);
     too_large_.add(view, record, ratio, may_grow, &last_step_);
-    if (weight.duty.kind == Duty::move) too_small_.add(view, record, ratio, false, &last_step_);
-    if (!too_small_.contains(ratio)) excuses_.accept(view, record, weight.duty.excuse);
+    weight.moves = too_small_.contains(ratio);
+    if (weight.moves || weight.duty.kind == Duty::move)
+      too_small_.add(view, record, ratio, false, &last_step_);
+    if (!weight.moves) excuses_.accept(view, record, weight.duty.excuse);
   }
 
   Selection tensors_;
