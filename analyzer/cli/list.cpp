@@ -18,6 +18,7 @@ struct Presence {
 /// By tensor, from one pass over one worker's steps. That is far quicker than a pass for each.
 std::vector<Presence> count_steps(const Trial& trial, const std::string& worker, Mode mode) {
   std::vector<Presence> counts(trial.tensors().size());
+  if (counts.empty()) return counts;
   JobReader job =
       worker.empty() ? JobReader::merged_into(trial, trial.workers()[0]) : JobReader(trial, worker);
   for (ProgressBar bar; job.next(); bar.show(job.progress())) {

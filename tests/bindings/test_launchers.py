@@ -1,6 +1,7 @@
 """The rank is settled at the first step, whichever launcher starts or restarts the job."""
 
 import os
+import subprocess
 import sys
 
 import pytest
@@ -101,3 +102,24 @@ def test_a_retry_or_an_extra_pass_on_one_rank_shifts_no_training_step(out, net, 
     first, second = (weight.series("l2", TRAIN, f"worker_{rank}") for rank in (0, 1))
     assert first[0].tolist() == second[0].tolist() == [*range(6)]
     assert first[1].tolist() == second[1].tolist()
+
+
+def test_another_process_can_open_the_trial_before_the_first_step(run, out, net):
+    script = f"""
+import tensortap
+trial = tensortap.create_trial({str(out)!r})
+print(trial.state, trial.steps(), trial.tensor_names(), flush=True)
+trial.wait_for_steps([1])
+"""
+    with (
+        tt.Hook(out) as hook,
+        subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as reader,
+    ):
+        try:
+            assert reader.stdout.readline() == b"running [] []\n"
+            assert "running" in run("trial-analyze", "ls", out).stdout
+            run("trial-analyze", out, expect=2)
+        finally:
+            train(hook, net, 2)
+            hook.close()
+    assert reader.returncode == 0

@@ -81,8 +81,8 @@ struct FollowOptions {
   std::function<void()> waiting{};
 };
 
-/// Opens the trial of a run that may not have begun. It waits for as long as a hook has reserved
-/// the directory, and otherwise for `patience`, and then throws as Trial's constructor does.
+/// Opens the trial of a run that may not have begun. It waits `patience` for a hook to be made, and
+/// then throws as Trial's constructor does.
 /// `waiting` is called before each wait, and may throw to give up.
 Trial wait_for_trial(const std::filesystem::path& directory, std::chrono::seconds patience,
                      const std::function<void()>& waiting);

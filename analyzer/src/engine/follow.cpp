@@ -44,15 +44,10 @@ Trial wait_for_trial(const std::filesystem::path& directory, std::chrono::second
                      const std::function<void()>& waiting) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
   for (;; std::this_thread::sleep_for(poll_interval)) {
-    // A hook makes its writer before it gives up its reservation, so this is asked first.
-    const bool reserved = is_reserved(directory);
     try {
-      Trial trial(directory);
-      // A hook that will resume a trial has reserved it while it still looks finished.
-      if (!reserved || trial.state() == TrialState::running) return trial;
+      return Trial(directory);
     } catch (const Error& error) {
-      const bool late = !reserved && std::chrono::steady_clock::now() >= deadline;
-      if (late || typeid(error) != typeid(Error)) throw;
+      if (std::chrono::steady_clock::now() >= deadline || typeid(error) != typeid(Error)) throw;
     }
     waiting();
   }
@@ -62,7 +57,7 @@ Analysis follow(Trial& trial, const std::vector<RuleChoice>& rules, const Follow
   RuleRunner runner(trial, rules);
   std::set<std::string> reported;
   bool asked = !options.stop;
-  for (bool reserved = false; reserved || trial.state() == TrialState::running; trial.refresh()) {
+  for (; trial.state() == TrialState::running; trial.refresh()) {
     runner.catch_up();
     for (const Finding& finding : runner.analysis().findings) {
       if (finding.provisional || finding.severity == Severity::note) continue;
@@ -72,7 +67,6 @@ Analysis follow(Trial& trial, const std::vector<RuleChoice>& rules, const Follow
     }
     if (options.waiting) options.waiting();
     std::this_thread::sleep_for(poll_interval);
-    reserved = is_reserved(trial.path());
   }
   // A step can gain records after it was first read, so the verdict is on a second reading.
   runner.start_over();

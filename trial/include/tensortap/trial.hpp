@@ -31,6 +31,7 @@ std::string_view to_string(TrialState state);
 std::filesystem::path expand_user(const std::filesystem::path& path);
 
 /// Whether a live program holds a Reservation of `directory`, so that a trial may yet appear there.
+/// Such a directory opens as a running trial, which may have no worker yet.
 bool is_reserved(const std::filesystem::path& directory);
 
 /// Global steps from `begin` up to but without `end`.

@@ -22,9 +22,8 @@ struct WriterOptions {
   int writers = 1;
   /// See HookConfig::max_trial_bytes.
   size_t max_bytes = 0;
-  /// A journal that has this many records is sealed into a stats file. With 0 the Writer chooses:
-  /// fewer in a larger job, since a reader holds a file of each worker at once.
-  size_t segment_records = 0;
+  /// A journal that has this many records is sealed into a stats file.
+  size_t segment_records = size_t{1} << 18;
   /// How many ranks the job has, and at least `writers`. With 0 the worker may be alone: no other
   /// is expected, refused or hidden on its account. So it is with a rank outside the world.
   int world_size = 1;

@@ -43,7 +43,7 @@ bool is_starting(const WorkerLog& worker) {
 TrialData::TrialData(const std::filesystem::path& directory, StepRange range)
     : path(existing(directory)), files(path), absolute_path_(absolute(path)), range_(range) {
   refresh();
-  if (!workers_.empty()) return;
+  if (!workers_.empty() || reserved_) return;
   if (is_there(path / "collections") && is_there(path / "events")) {
     throw Error(
         fmt::format("{0} is a trial of smdebug's; convert it with: python -m tensortap "
@@ -58,6 +58,8 @@ TrialData::TrialData(const std::filesystem::path& directory, StepRange range)
 
 void TrialData::refresh() {
   files.require_same_folder();
+  // A hook makes its worker's folder before it gives up its reservation, so this is asked first.
+  reserved_ = is_reserved(absolute_path_);
   find_workers();
   jobs_ = {};
   for (const auto& worker : workers_) {
@@ -125,6 +127,7 @@ void TrialData::find_frontier() {
 }
 
 TrialState TrialData::state(const std::string& worker) const {
+  if (reserved_ && worker.empty()) return TrialState::running;
   for (const TrialState state : {TrialState::running, TrialState::interrupted}) {
     const auto has_it = [&](const WorkerLog* each) { return each->state() == state; };
     if (std::ranges::any_of(select(worker), has_it)) return state;
@@ -151,7 +154,7 @@ std::vector<WorkerLog*> TrialData::select_intact(const std::string& worker) cons
 
 std::vector<Place> TrialData::find(int64_t step, Mode mode, const std::string& worker) const {
   std::vector<Place> places;
-  bool may_come = false;
+  bool may_come = reserved_;
   for (WorkerLog* each : select(worker)) {
     if (const auto stretch = each->find(step, mode)) {
       places.push_back({each, *stretch});

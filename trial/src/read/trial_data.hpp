@@ -49,6 +49,8 @@ class TrialData {
 
   std::filesystem::path absolute_path_;
   StepRange range_;
+  /// A hook has been made for this directory, and has not taken its first step.
+  bool reserved_ = false;
   Jobs jobs_;
   /// The first global step that some worker has yet to pass.
   int64_t frontier_ = 0;

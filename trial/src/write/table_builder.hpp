@@ -17,10 +17,6 @@ class TableBuilder {
   /// See Writer::define.
   void define(uint32_t number, const TensorInfo& info);
   const TensorInfo& info(uint32_t number) const { return definitions_.at(number).info; }
-  /// How many tensors are in the catalog.
-  size_t stored_tensors() const { return stored_tensors_; }
-  /// Whether a parameter or its gradient has been stored as a shard.
-  bool sharded_model() const { return sharded_model_; }
 
   /// Whether `step` is not the last one of the tables.
   bool is_new(const Step& step) const;

@@ -9,19 +9,6 @@
 #include "write/thinning.hpp"
 
 namespace tensortap {
-namespace {
-
-constexpr size_t most_segment_records = size_t{1} << 18;
-
-/// A reader across workers holds a segment of each, so a job's segments share a fixed number of
-/// records. Each stats file repeats the catalog, so it still has at least 32 records of each
-/// tensor.
-size_t segment_records_for(int64_t writers, size_t tensors) {
-  const size_t share = 4 * most_segment_records / std::max<int64_t>(writers, 1);
-  return std::min(std::max({share, size_t{4096}, 32 * tensors}), most_segment_records);
-}
-
-}  // namespace
 
 class Writer::State {
  public:
@@ -30,7 +17,7 @@ class Writer::State {
     check_available(directory, options_);
     auto folder = std::make_unique<AttemptFolder>(directory, options_);
     // Untouched pages cost nothing, whereas growing would double the memory at the last moment.
-    tables.records.reserve(most_segment_records + most_segment_records / 2);
+    tables.records.reserve(options_.segment_records + options_.segment_records / 2);
     hdf5::record_type();  // Starts HDF5 now, so that at exit it outlives a static hook.
     directory_ = folder->path().parent_path().parent_path();
     resume_point = std::make_unique<ResumePoint>(directory_, options_);
@@ -60,7 +47,7 @@ class Writer::State {
     last_step_ = batch.step;
     unchecked_ = true;
     if (!attempt) start_again();
-    if (!attempt || !attempt->make_room(builder.is_new(batch.step), segment_records()))
+    if (!attempt || !attempt->make_room(builder.is_new(batch.step), options_.segment_records))
       return lost.lose_records(batch.step);
     const std::vector<bool> kept = thin(batch);
     const bool nothing_left = !kept.empty() && std::ranges::count(kept, true) == 0;
@@ -69,7 +56,7 @@ class Writer::State {
 
   void state(const Fact& fact) {
     // Facts wait for a journal that takes them, but not without bound.
-    constexpr size_t most_waiting_bytes = most_segment_records * sizeof(Record) * 3 / 2;
+    constexpr size_t most_waiting_bytes = size_t{64} << 20;
     if (tables.facts.size() < most_waiting_bytes &&
         (!attempt || thinning_.keeps(fact, attempt->share_of_room_left()))) {
       tables.facts += fact_line(fact);
@@ -98,13 +85,6 @@ class Writer::State {
   std::unique_ptr<AttemptWriter> attempt;
 
  private:
-  size_t segment_records() const {
-    if (options_.segment_records > 0) return options_.segment_records;
-    const Job& job = resume_point->job();
-    const bool all_write = builder.sharded_model() && job.world_size > 0;
-    return segment_records_for(all_write ? job.world_size : job.writers, builder.stored_tensors());
-  }
-
   /// Which of the batch's records there is room for. An empty list means all of them.
   std::vector<bool> thin(const StepBatch& batch) {
     const double share_left = attempt->share_of_room_left();
