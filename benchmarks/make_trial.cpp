@@ -5,8 +5,8 @@
 #include <cmath>
 #include <random>
 
-#include <tensortap/port.hpp>
 #include <tensortap/naming.hpp>
+#include <tensortap/port.hpp>
 
 namespace {
 

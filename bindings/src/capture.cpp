@@ -10,8 +10,8 @@
 namespace tensortap::python {
 namespace {
 
-/// An answer's step, and the bits of the roles that are due and that are to be taken now. It is None
-/// for an event that is ignored.
+/// An answer's step, and the bits of the roles that are due and that are to be taken now. It is
+/// None for an event that is ignored.
 using Reply = std::optional<std::tuple<int64_t, uint32_t, uint32_t>>;
 
 Reply reply(const Answer& answer) {
@@ -84,7 +84,8 @@ void bind_user_calls(nb::class_<Engine>& engine) {
             self.hook.save_tensor(name, view_of(array), collections);
           },
           WithoutGil())
-      .def("flush", [](Engine& self) { self.port.flush(check_signals); }, WithoutGil())
+      .def(
+          "flush", [](Engine& self) { self.port.flush(check_signals); }, WithoutGil())
       .def(
           "close",
           [](Engine& self, bool complete, bool keep_empty) {
@@ -101,7 +102,8 @@ void bind_events(nb::class_<Engine>& engine) {
       .def("scope_ending", of(&Port::scope_ending))
       .def("scope_ended", of(&Port::scope_ended), WithoutGil())
       .def("model_called",
-           [](Engine& self, size_t model, bool autograd, bool training, bool trained, bool evaluate) {
+           [](Engine& self, size_t model, bool autograd, bool training, bool trained,
+              bool evaluate) {
              return reply(self.port.model_called({model, autograd, training, trained, evaluate}));
            })
       .def("call_failed", of(&Port::call_failed))

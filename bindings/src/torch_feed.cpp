@@ -90,9 +90,8 @@ class TorchFeed {
       if (gradient.is_none() || !self.pass_trains(on_pass)) return;
       if (id) self.record_one(*id, gradient);
       if (!part) return;
-      self.guard("the loss's gradient", [&] {
-        self.port_.loss_gradient(*part, self.readable(gradient).view);
-      });
+      self.guard("the loss's gradient",
+                 [&] { self.port_.loss_gradient(*part, self.readable(gradient).view); });
     }
 
     nb::object feed;

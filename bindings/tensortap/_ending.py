@@ -56,7 +56,9 @@ def ending_by(
         return Ending("exception", layer, values)
     frame = next((f for f in reversed(frames) if not _is_library(f.filename)), frames[-1])
     path = frame.filename.removeprefix(os.getcwd() + os.sep)
-    return Ending("exception", layer, values, _text(f"{path}:{frame.lineno}"), _text(frame.line or ""))
+    return Ending(
+        "exception", layer, values, _text(f"{path}:{frame.lineno}"), _text(frame.line or "")
+    )
 
 
 def _text(text: str) -> str:

@@ -68,11 +68,13 @@ void CapturePlan::include(const std::string& name) {
   }
   Entry entry{name, {}, collection.possible_roles(), request_of(collection.reduction_config)};
   entry.request.whole |= always_whole(name);
-  entry.own = config_.leads() || config_.include_workers == IncludeWorkers::all ||
-              (config_.include_workers == IncludeWorkers::automatic && (health || name == "losses"));
+  entry.own =
+      config_.leads() || config_.include_workers == IncludeWorkers::all ||
+      (config_.include_workers == IncludeWorkers::automatic && (health || name == "losses"));
 
   const bool every_step = health || name == "losses";
-  const SaveConfigMode fallback = every_step ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
+  const SaveConfigMode fallback =
+      every_step ? SaveConfigMode{.save_interval = 1} : SaveConfigMode();
   SaveConfig settled;
   for (const Mode mode : all_modes) {
     const SaveConfigMode inherited = config_.save_config.for_mode(mode).value_or(fallback);

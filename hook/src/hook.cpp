@@ -93,7 +93,8 @@ void Hook::save_scalar(const std::string& name, const TensorView& value, bool sm
   const auto held = run_->lock();
   if (!held || !run_->output.can_read(value)) return;
   const std::chrono::duration<double> now = std::chrono::system_clock::now().time_since_epoch();
-  UserValue scalar{{"scalar/" + name, Role::scalar}, timestamp.value_or(now.count()), number_in(value)};
+  UserValue scalar{
+      {"scalar/" + name, Role::scalar}, timestamp.value_or(now.count()), number_in(value)};
   if (sm_metric) scalar.info.collections = {"sm_metrics"};
   run_->save(std::move(scalar), {});
 }

@@ -183,7 +183,8 @@ void Port::old_gradient(TensorId id, const std::optional<TensorView>& gradient) 
   in_step(run_, "a gradient", [&] {
     const bool readable = gradient && gradient->count() > 0 && run_.output.can_read(*gradient);
     const auto l1 = [](const Stats& stats) { return stats.get(Statistic::l1); };
-    run_.recorder->gradients().add_old_gradient(id, readable ? once_known(l1, stats_of(*gradient)) : 0);
+    run_.recorder->gradients().add_old_gradient(id,
+                                                readable ? once_known(l1, stats_of(*gradient)) : 0);
   });
 }
 

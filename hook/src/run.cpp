@@ -17,17 +17,19 @@ struct Forks {
   /// How many forks lie between it and the program's first process, and how many it has made.
   std::atomic<int> count = 0;
   std::atomic<int> children = 0;
-  /// Whether a launcher's variables gave a rank at the last fork. Then the child is a helper of that
-  /// rank, such as a data loader's worker.
+  /// Whether a launcher's variables gave a rank at the last fork. Then the child is a helper of
+  /// that rank, such as a data loader's worker.
   bool parent_had_rank = false;
 };
 
 Forks& forks() {
   static Forks known;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, [] { ++known.children; }, [] {
-    ++known.count;
-    known.parent_had_rank = launcher_gave_rank();
-  });
+  [[maybe_unused]] static const int registered = pthread_atfork(
+      nullptr, [] { ++known.children; },
+      [] {
+        ++known.count;
+        known.parent_had_rank = launcher_gave_rank();
+      });
   return known;
 }
 
@@ -85,7 +87,8 @@ void Run::start() {
     for (auto& [name, collection] : resolved.collections) {
       if (collection.modules.empty()) continue;
       if (adapter == nullptr)
-        throw ConfigError(fmt::format("collection '{}' names a module, but this hook has no model", name));
+        throw ConfigError(
+            fmt::format("collection '{}' names a module, but this hook has no model", name));
       adapter->resolve_modules(collection);
     }
     plan.emplace(std::move(resolved));
@@ -102,7 +105,8 @@ void Run::start() {
   recorder = std::make_unique<Recorder>(std::move(*plan), config, output, loss_scale);
   steps.start(*recorder, output, output.first_counters(first_step), !config.leads());
   if (!config.dry_run) {
-    saver_ = std::make_unique<StepSaver>(StepSaver::Parts{mutex_, steps, *recorder, output, adapter});
+    saver_ =
+        std::make_unique<StepSaver>(StepSaver::Parts{mutex_, steps, *recorder, output, adapter});
   }
 }
 
@@ -125,7 +129,8 @@ void Run::state_ending(Fact fact) {
 bool Run::should_stop() {
   if (forked()) return false;
   const Lock held(mutex_);
-  if (config.worker.empty()) return stop_watcher_.should_stop({}, !framework_rank_ && !launcher_gave_rank());
+  if (config.worker.empty())
+    return stop_watcher_.should_stop({}, !framework_rank_ && !launcher_gave_rank());
   StepCounters counters = steps.counters();
   if (steps.has_updated()) counters = counters.after(recorder->step().mode);
   return stop_watcher_.should_stop(counters, config.world_size == 1);

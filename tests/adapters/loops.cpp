@@ -171,16 +171,15 @@ class Loops {
 // NOLINTNEXTLINE(bugprone-exception-escape): one loop ends with an uncaught exception.
 int main(int argc, char** argv) {
   if (argc != 3) return 2;
-  const std::map<std::string, void (Loops::*)()> loops{
-      {"plain", &Loops::plain},
-      {"accumulation", &Loops::accumulation},
-      {"two_optimizers", &Loops::two_optimizers},
-      {"gan", &Loops::gan},
-      {"scaler", &Loops::scaler},
-      {"closures", &Loops::closures},
-      {"evaluation", &Loops::evaluation},
-      {"exception", &Loops::exception},
-      {"penalty", &Loops::penalty}};
+  const std::map<std::string, void (Loops::*)()> loops{{"plain", &Loops::plain},
+                                                       {"accumulation", &Loops::accumulation},
+                                                       {"two_optimizers", &Loops::two_optimizers},
+                                                       {"gan", &Loops::gan},
+                                                       {"scaler", &Loops::scaler},
+                                                       {"closures", &Loops::closures},
+                                                       {"evaluation", &Loops::evaluation},
+                                                       {"exception", &Loops::exception},
+                                                       {"penalty", &Loops::penalty}};
   Loops run(argv[2]);
   (run.*loops.at(argv[1]))();
 }

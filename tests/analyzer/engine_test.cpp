@@ -268,14 +268,15 @@ TEST_F(Engine, WorkersThatShareNothingGetANote) {
 
 TEST_F(Engine, FollowingWaitsForAsLongAsTheDirectoryIsReserved) {
   auto reservation = std::make_unique<Reservation>(dir, WriterOptions());
+  Trial trial = wait_for_trial(dir, {}, [] {});
   int waits = 0;
-  const Trial trial = wait_for_trial(dir, {}, [&] {
-    if (++waits < 2) return;
-    SyntheticWorker worker(dir);
-    learn(worker, 3);
-    worker.close();
-    reservation.reset();
-  });
+  follow(trial, {}, {.waiting = [&] {
+           if (++waits != 2) return;
+           SyntheticWorker worker(dir);
+           learn(worker, 3);
+           worker.close();
+           reservation.reset();
+         }});
   EXPECT_EQ(trial.steps().size(), 3);
   EXPECT_THROW(wait_for_trial(dir / "none", {}, [] {}), Error);
 }

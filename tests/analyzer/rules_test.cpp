@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include <tensortap/port.hpp>
 #include <tensortap/naming.hpp>
+#include <tensortap/port.hpp>
 
 #include "support.hpp"
 
@@ -64,8 +64,8 @@ class Rules : public InTemporaryDirectory {
       for (const TensorInfo& info : order) {
         if (script[info].empty()) continue;
         const Array array = floats(script[info]);
-        hook.port().record(std::array{
-            Handover{hook.port().declare(info), array.view(), script.frozen && info.name == w1.name}});
+        hook.port().record(std::array{Handover{hook.port().declare(info), array.view(),
+                                               script.frozen && info.name == w1.name}});
       }
     }
   }

@@ -15,7 +15,8 @@ class Flight : public InTemporaryDirectory {
   static void run(Hook& hook, int first, int end, float second = 0) {
     for (int n = first; n < end; ++n) {
       const auto step = hook.step(Mode::train);
-      hook.port().record(hook.port().declare({"x", Role::input}), floats({static_cast<float>(n), second}).view());
+      hook.port().record(hook.port().declare({"x", Role::input}),
+                         floats({static_cast<float>(n), second}).view());
       hook.port().record(hook.port().declare({"w", Role::weight}), floats({1, 2}).view());
     }
   }
@@ -83,7 +84,7 @@ TEST_F(Flight, KeepsTheFailingStepThoughTheHostHasRunAheadOfTheGpu) {
   for (const float first : {0.0F, NAN, 2.0F, 3.0F}) {
     const auto step = hook.step(Mode::train);
     hook.port().record(hook.port().declare({"x", Role::input}),
-                on_gpu(batches.emplace_back(floats({first, 5})).view()));
+                       on_gpu(batches.emplace_back(floats({first, 5})).view()));
   }
   gpu.hold(false);
   hook.close();

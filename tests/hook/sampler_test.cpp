@@ -24,8 +24,9 @@ class Samples : public InTemporaryDirectory, public testing::WithParamInterface<
       array.shape = shape;
       const auto step = hook.step(Mode::train);
       hook.port().record(hook.port().declare({"before", Role::layer_output, "", layer_before}),
-                  floats({0}).view());
-      hook.port().record(hook.port().declare(info), GetParam() ? on_gpu(array.view()) : array.view());
+                         floats({0}).view());
+      hook.port().record(hook.port().declare(info),
+                         GetParam() ? on_gpu(array.view()) : array.view());
     }
     hook.close();
     const Trial trial(dir);

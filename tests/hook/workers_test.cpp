@@ -17,8 +17,8 @@ class Workers : public InTemporaryDirectory {
                   const Array& array = floats({1, 2})) {
     for (int i = 0; i < steps; ++i) {
       const auto step = hook.step(Mode::train);
-      hook.port().record(
-          std::array{Handover{hook.port().declare({"w", Role::weight}), array.view(), false, shard}});
+      hook.port().record(std::array{
+          Handover{hook.port().declare({"w", Role::weight}), array.view(), false, shard}});
     }
     hook.flush();
   }

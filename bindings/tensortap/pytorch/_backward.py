@@ -51,7 +51,9 @@ class Sentinels:
         self.remove()
         for group in groups:
             usable = [p for p in group if p.requires_grad and not is_lazy(p)]
-            self._handles += [p.register_post_accumulate_grad_hook(self._notify) for p in usable[-1:]]
+            self._handles += [
+                p.register_post_accumulate_grad_hook(self._notify) for p in usable[-1:]
+            ]
 
     def remove(self) -> None:
         while self._handles:

@@ -206,7 +206,9 @@ class Capture(StepState):
         self.loss_computed(loss.requires_grad)
         with self.guard:
             due = self.due & _roles.LOSS
-            self.record_loss(self.engine.declare(TensorInfo(name, Role.loss)) if due else None, loss)
+            self.record_loss(
+                self.engine.declare(TensorInfo(name, Role.loss)) if due else None, loss
+            )
 
     def loss_computed(self, differentiable: bool) -> None:
         if not differentiable:
@@ -262,7 +264,9 @@ class Capture(StepState):
         groups: list[tuple[object, list[Parameter]]] = [(m, m.parameters) for m in self.models]
         for optimizer in self.optimizers if len(self.optimizers) > 1 else ():
             own = set(parameters_of(optimizer))
-            groups.append((optimizer, [entry for entry in self.parameters() if entry.tensor in own]))
+            groups.append(
+                (optimizer, [entry for entry in self.parameters() if entry.tensor in own])
+            )
         for owner, entries in groups:
             for tensor, gradient_id, *_ in reversed(entries):
                 if type(tensor.grad) is torch.Tensor and tensor.grad.layout is torch.strided:

@@ -151,7 +151,9 @@ class Model:
             elif path and _wrapped_by(module) is None and not isinstance(module, _CONTAINERS):
                 name = engine.layer_name(self.name, path)
                 next_ids = functools.partial(engine.next_in_layer, name, class_name(module))
-                self._layers.append((name, module, Layer(self._state, next_ids, bool(module._parameters))))
+                self._layers.append(
+                    (name, module, Layer(self._state, next_ids, bool(module._parameters)))
+                )
 
     def record_tensors(self) -> None:
         """Records the parameters and buffers."""

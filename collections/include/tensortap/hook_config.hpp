@@ -57,8 +57,8 @@ struct HookConfig {
   bool dry_run = false;
   /// The most memory that data on its way to disk may hold before the training thread waits.
   size_t max_buffer_bytes = size_t{512} << 20;
-  /// A cap on this worker's files. It first stops saving elements, and then thins statistics. 0 sets
-  /// no cap.
+  /// A cap on this worker's files. It first stops saving elements, and then thins statistics. 0
+  /// sets no cap.
   size_t max_trial_bytes = 0;
   /// How long closing waits for a GPU that delivers nothing.
   double device_timeout_seconds = 10;

@@ -96,7 +96,8 @@ bool Output::can_read(const TensorView& tensor) {
 }
 
 bool Output::past_deadline(Pipeline::Clock::time_point start) {
-  const auto waited = std::min(pipeline_->time_waiting_for_device(), Pipeline::Clock::now() - start);
+  const auto waited =
+      std::min(pipeline_->time_waiting_for_device(), Pipeline::Clock::now() - start);
   return waited > std::chrono::duration<double>(config_.device_timeout_seconds);
 }
 

@@ -43,7 +43,8 @@ class Output {
       report_failure(what, error);
     }
   }
-  /// False, with a note in the trial, while the tensor's stream is being captured into a CUDA graph.
+  /// False, with a note in the trial, while the tensor's stream is being captured into a CUDA
+  /// graph.
   bool can_read(const TensorView& tensor);
 
   // The next two touch only the pipeline, so their caller need not hold the hook's lock. `waiting`
@@ -52,8 +53,8 @@ class Output {
   /// Waits until what was sent can be read. Returns false if that cannot be done yet: a tensor is
   /// half written, or a GPU has not answered within the deadline.
   bool flush(const std::function<void()>& waiting = {});
-  /// Finishes the trial. What a GPU has not delivered within the deadline becomes a gap. Returns why
-  /// something was lost, or "".
+  /// Finishes the trial. What a GPU has not delivered within the deadline becomes a gap. Returns
+  /// why something was lost, or "".
   std::string close(const StepCounters& counters, const std::function<void()>& waiting);
   /// Ends the pipeline's threads.
   void release();

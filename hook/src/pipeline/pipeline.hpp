@@ -40,8 +40,9 @@ class Pipeline {
   /// Frees chunks that will not be written, once their GPU has stopped filling them.
   void discard(std::vector<Chunk> chunks);
 
-  /// Runs `task` on the writing thread after all that was sent, and waits for it. Meanwhile it calls
-  /// `waiting` now and then. If that throws, the task still runs, so it must own what it uses.
+  /// Runs `task` on the writing thread after all that was sent, and waits for it. Meanwhile it
+  /// calls `waiting` now and then. If that throws, the task still runs, so it must own what it
+  /// uses.
   void run(Task task, const std::function<void()>& waiting = {});
 
   /// How long the next item in line has been waiting for a GPU.

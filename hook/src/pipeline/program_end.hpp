@@ -9,8 +9,8 @@
 
 namespace tensortap::program_end {
 
-/// While this lives, the program's end waits. It handles SIGINT and SIGTERM, unless the program does
-/// so itself.
+/// While this lives, the program's end waits. It handles SIGINT and SIGTERM, unless the program
+/// does so itself.
 struct Delay {
   Delay();
   ~Delay();

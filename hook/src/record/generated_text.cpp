@@ -38,9 +38,18 @@ bool is_one_token(const TensorView& input, const Later<Record>& record) {
 
 Record counts_alone(Record record) {
   const Stats& all = record.stats;
-  record.stats = {all.count, all.nan_count, all.positive_inf_count, all.negative_inf_count,
-                  0,         NAN,           NAN,                    NAN,
-                  NAN,       NAN,           NAN,                    NAN};
+  record.stats = {all.count,
+                  all.nan_count,
+                  all.positive_inf_count,
+                  all.negative_inf_count,
+                  0,
+                  NAN,
+                  NAN,
+                  NAN,
+                  NAN,
+                  NAN,
+                  NAN,
+                  NAN};
   record.flags |= Record::counts_only;
   return record;
 }

@@ -21,7 +21,8 @@ class GeneratedText {
   /// Looks at a model's input or a layer's output for tokens.
   void look_at(const TensorInfo& info, const TensorView& tensor, const Later<Record>& record);
   void hold(Entry entry, std::span<const int64_t> sizes);
-  /// Adds the held entries to the step: in full if the pass is `scored` by a loss or a backward pass.
+  /// Adds the held entries to the step: in full if the pass is `scored` by a loss or a backward
+  /// pass.
   void settle(bool scored);
 
  private:

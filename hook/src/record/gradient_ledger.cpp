@@ -22,7 +22,8 @@ void GradientLedger::add_old_gradient(TensorId gradient, const Number& size) {
   const auto known = std::ranges::find(old_sizes_, gradient, &std::pair<TensorId, Number>::first);
   if (known == old_sizes_.end()) return static_cast<void>(old_sizes_.emplace_back(gradient, size));
   known->second.settle();
-  known->second = once_known([](double a, double b) { return std::min(a, b); }, known->second, size);
+  known->second =
+      once_known([](double a, double b) { return std::min(a, b); }, known->second, size);
 }
 
 void GradientLedger::mark_if_never_cleared(Entry& entry) const {

@@ -28,9 +28,7 @@ class Later {
 
   bool known() const { return !deferred_; }
   /// Whether `get` would return without waiting.
-  bool ready() const {
-    return known() || std::ranges::all_of(deferred_->fences, &Fence::done);
-  }
+  bool ready() const { return known() || std::ranges::all_of(deferred_->fences, &Fence::done); }
   /// Waits if need be. Throws Error if the GPU has failed.
   const T& get() const { return known() ? value_ : deferred_->result.get(); }
   /// Makes the value known if it is ready, which frees what it was computed from.

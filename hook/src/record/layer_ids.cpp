@@ -7,7 +7,8 @@
 namespace tensortap {
 namespace {
 
-/// A pass may never end, as in a loop over a model's parts. Further calls add parts to the last name.
+/// A pass may never end, as in a loop over a model's parts. Further calls add parts to the last
+/// name.
 constexpr size_t most_names_for_a_layer = 4096;
 
 }  // namespace

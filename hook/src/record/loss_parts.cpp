@@ -25,9 +25,8 @@ std::vector<double> factors_for(std::vector<double> weights, bool average, doubl
   };
   const bool usable = std::isfinite(total) && std::ranges::min(weights) > 0;
   const bool shares = usable && !average && (all_about(1) || all_about(world_size));
-  const bool unequal = usable && !std::ranges::all_of(weights, [&](double weight) {
-    return weight == weights[0];
-  });
+  const bool unequal =
+      usable && !std::ranges::all_of(weights, [&](double weight) { return weight == weights[0]; });
   for (double& weight : weights)
     weight = shares ? count * std::round(weight) : unequal ? count * weight / total : 1;
   return weights;
@@ -62,7 +61,8 @@ void LossParts::weigh_one_loss(std::vector<const Part*> parts, const Number& los
     return !entry.written && (!entry.record.known() || entry.record.get().stats.all_finite());
   };
   if (std::ranges::none_of(parts, used)) return;
-  // An unused part is a pass that was retried, or a look at other data. Later parts take its number.
+  // An unused part is a pass that was retried, or a look at other data. Later parts take its
+  // number.
   const auto first_unused = std::ranges::find_if_not(parts, used);
   if (std::all_of(first_unused, parts.end(), can_go)) {
     uint32_t number = first_unused == parts.end() ? 0 : entry_of(*first_unused).part;

@@ -203,8 +203,10 @@ void Recorder::apply_plan() {
 
 void Recorder::add_loss_scale() {
   if (scale_.first_guess() > 0 && !std::exchange(stated_guess_, true)) {
-    warn(fmt::format("the loss seems to be scaled by {}; gradients are saved as they are, unless you "
-                     "call set_loss_scale", scale_.first_guess()));
+    warn(fmt::format(
+        "the loss seems to be scaled by {}; gradients are saved as they are, unless you "
+        "call set_loss_scale",
+        scale_.first_guess()));
     output_.state({fact_kind::guessed_loss_scale, {}, {{"scale", scale_.first_guess()}}});
   }
   const Number& scale = scale_.given() ? *scale_.given() : scale_.guess();

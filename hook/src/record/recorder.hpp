@@ -36,7 +36,8 @@ class Recorder {
   void add(std::span<const Handover> handed);
   /// Records a tensor that the user has handed over, whatever the schedule.
   void add_unscheduled(const Handover& tensor, const Request& request);
-  void add_sparse(const Handover& values, const TensorView& indices, std::span<const int64_t> shape);
+  void add_sparse(const Handover& values, const TensorView& indices,
+                  std::span<const int64_t> shape);
   void add_scalar(TensorId id, const Number& value, double timestamp);
   /// Returns the number of a loss that is a single number, for `add_loss_gradient`.
   std::optional<uint32_t> add_loss(const Handover& loss, std::string_view node);
@@ -82,7 +83,8 @@ class Recorder {
   Sampler sampler_;
   std::vector<Capture> captures_;
   std::vector<Number> overflows_;
-  /// The step's losses that are not known to be finite, until the first bad one has been dealt with.
+  /// The step's losses that are not known to be finite, until the first bad one has been dealt
+  /// with.
   std::vector<Later<Record>> doubtful_losses_;
   bool saw_bad_loss_ = false;
   bool stated_guess_ = false;

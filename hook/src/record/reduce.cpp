@@ -12,7 +12,8 @@ StatsOptions options_for(const Request& request) {
   return {.product = (request.statistics & products) != 0};
 }
 
-void stage(const Capture& capture, Entry& entry, const Staging& to, std::optional<StatsPass>& pass) {
+void stage(const Capture& capture, Entry& entry, const Staging& to,
+           std::optional<StatsPass>& pass) {
   const TensorView& tensor = capture.tensor->view;
   const auto header = std::make_shared<ValueHeader>(
       ValueHeader{to.global_step, static_cast<uint32_t>(entry.id), to.part, tensor.dtype,

@@ -140,8 +140,8 @@ void Sampler::reconsider(uint32_t number, const TensorInfo& info) {
   if (number < subjects_.size()) reconsider(subjects_[number], info);
 }
 
-Sampler::Taken Sampler::take(uint32_t number, const TensorInfo& info,
-                                            const TensorView& tensor, int64_t step) {
+Sampler::Taken Sampler::take(uint32_t number, const TensorInfo& info, const TensorView& tensor,
+                             int64_t step) {
   if (subjects_.size() <= number) subjects_.resize(number + 1);
   Subject& subject = subjects_[number];
   if (!subject.known) meet(subject, info);

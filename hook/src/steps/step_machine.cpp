@@ -49,7 +49,8 @@ void StepMachine::begin(Kind kind, Mode mode, bool undecided) {
   if (kind == Kind::until_update && update_owed_) mode = Mode::global;
   std::vector<std::string> losses = std::move(step_.losses);  // For its memory.
   losses.clear();
-  step_ = {.kind = kind, .start = Clock::now(), .undecided = undecided, .losses = std::move(losses)};
+  step_ = {
+      .kind = kind, .start = Clock::now(), .undecided = undecided, .losses = std::move(losses)};
   ++serial_;
   mode_changed_ = false;
   output_->move_to(mode, counters_);
@@ -86,7 +87,8 @@ void StepMachine::end(bool complete) {
   if (!is_open()) return;
   complete &= !step_.failed;
   if (step_.undecided && awaits_update() && complete && (step_.switched || !step_.backward)) {
-    // Nothing was trained. With autograd on, the model was in eval mode; otherwise it was a rollout.
+    // Nothing was trained. With autograd on, the model was in eval mode; otherwise it was a
+    // rollout.
     relabel(step_.autograd_pass ? Mode::eval : Mode::global);
   }
   if (step_.undecided) {

@@ -11,8 +11,8 @@ namespace tensortap {
 /// adapter should hand over. Port describes the events.
 ///
 /// Inside a scope the user has decided. Otherwise, with an optimizer, a training step is everything
-/// up to the updates that follow one backward pass. Any other step is one call of a model, and stays
-/// open for its loss until the next call.
+/// up to the updates that follow one backward pass. Any other step is one call of a model, and
+/// stays open for its loss until the next call.
 ///
 /// Only an update moves the TRAIN number on. So ranks agree on it even if one of them evaluates,
 /// retries a forward pass or makes an extra one.

@@ -5,11 +5,13 @@ namespace {
 
 void record(const UserValue& value, const TensorView& tensor, Recorder& recorder) {
   if (value.number)
-    return recorder.add_scalar(recorder.tensors.declare(value.info), *value.number, value.timestamp);
+    return recorder.add_scalar(recorder.tensors.declare(value.info), *value.number,
+                               value.timestamp);
   Request request;
   for (const std::string& collection : value.info.collections)
     request |= recorder.tensors.plan().custom_request(collection);
-  if (request.due) recorder.add_unscheduled({recorder.tensors.declare(value.info), tensor}, request);
+  if (request.due)
+    recorder.add_unscheduled({recorder.tensors.declare(value.info), tensor}, request);
 }
 
 }  // namespace
@@ -29,7 +31,8 @@ void UserValues::save(UserValue value, const TensorView& tensor, const StepMachi
 
 void UserValues::record_waiting(Recorder& recorder, Output& output) {
   for (const auto& entry : std::exchange(waiting_, {}))
-    output.guard(entry.first.info.name, [&] { record(entry.first, entry.second.view(), recorder); });
+    output.guard(entry.first.info.name,
+                 [&] { record(entry.first, entry.second.view(), recorder); });
 }
 
 }  // namespace tensortap

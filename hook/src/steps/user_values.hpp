@@ -16,7 +16,8 @@ struct UserValue {
 class UserValues {
  public:
   /// Records the value now, or keeps a copy for the next step. `recorder` is null before the first.
-  void save(UserValue value, const TensorView& tensor, const StepMachine& steps, Recorder* recorder);
+  void save(UserValue value, const TensorView& tensor, const StepMachine& steps,
+            Recorder* recorder);
   bool waiting() const { return !waiting_.empty(); }
   /// Records the values that wait for a step.
   void record_waiting(Recorder& recorder, Output& output);

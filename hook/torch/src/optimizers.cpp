@@ -44,7 +44,8 @@ bool WrappedOptimizers::add(optim::Optimizer& optimizer) {
   return true;
 }
 
-void WrappedOptimizers::assign_parameters(Port& port, const ModelIndex& models, bool models_changed) {
+void WrappedOptimizers::assign_parameters(Port& port, const ModelIndex& models,
+                                          bool models_changed) {
   size_t count = 0;
   for (const optim::Optimizer* optimizer : optimizers_) {
     for (const auto& group : optimizer->param_groups()) count += group.params().size();

@@ -71,7 +71,8 @@ void StepEvents::operator_starts(std::string_view name, std::span<const at::Tens
 void StepEvents::operator_ended(std::span<const at::Tensor> outputs) {
   if (!tracing_) return;
   port_.guard("a layer", [&] {
-    if (std::uncaught_exceptions() > exceptions_) tracer_.describe_running_layer(failure_.emplace());
+    if (std::uncaught_exceptions() > exceptions_)
+      tracer_.describe_running_layer(failure_.emplace());
     tracer_.operator_ended(outputs);
   });
 }
@@ -173,7 +174,8 @@ void StepEvents::show_old_gradients() {
     }
     const at::Tensor& old = state.tensor.grad();
     const at::Tensor dense = old.defined() && !old.is_sparse() ? viewable(old) : at::Tensor();
-    port_.old_gradient(*state.gradient, dense.defined() ? std::optional(view_of(dense)) : std::nullopt);
+    port_.old_gradient(*state.gradient,
+                       dense.defined() ? std::optional(view_of(dense)) : std::nullopt);
   }
 }
 
@@ -203,7 +205,8 @@ void StepEvents::parameter_changes(const StateTensor& parameter) {
   const size_t model = parameter.owner->model;
   const std::optional<size_t> wrapped = optimizers_.owner_of(index_of(parameter));
   const size_t optimizer = wrapped.value_or(Port::unwrapped_optimizer(model));
-  if (!wrapped && parameter.gradient) port_.assign(parameter.id, *parameter.gradient, optimizer, {});
+  if (!wrapped && parameter.gradient)
+    port_.assign(parameter.id, *parameter.gradient, optimizer, {});
   const bool first_of_model = !updated_[model];
   updated_[model] = true;
   if (stepped_.insert(optimizer).second) {

@@ -64,7 +64,8 @@ class StepEvents : public OperatorListener, public std::enable_shared_from_this<
   std::optional<Fact> failure_;
   /// For each of `ModelIndex::tensors()`.
   std::vector<std::optional<OnAccumulate>> listeners_;
-  /// For each model: whether a backward pass has added to its gradients, and whether it was updated.
+  /// For each model: whether a backward pass has added to its gradients, and whether it was
+  /// updated.
   std::vector<std::atomic<bool>> reached_;
   std::vector<bool> updated_;
   /// The backward pass whose end is awaited.

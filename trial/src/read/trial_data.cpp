@@ -140,7 +140,7 @@ std::vector<WorkerLog*> TrialData::select(const std::string& worker) const {
   for (const auto& each : workers_) {
     if (worker.empty() || each->name() == worker) selected.push_back(each.get());
   }
-  if (!selected.empty()) return selected;
+  if (!selected.empty() || worker.empty()) return selected;
   std::vector<std::string> names;
   for (const WorkerLog* each : select()) names.push_back(each->name());
   throw InvalidWorker(printable(unknown_name("worker", worker, names)));
