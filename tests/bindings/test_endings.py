@@ -47,12 +47,14 @@ def first_finding(analyze, out):
 def test_an_exception_is_an_error_with_its_layer_and_the_users_line(
     command, run, analyze, out, start
 ):
-    launch = f"child = multiprocessing.get_context({start!r}).Process(target=main)"
     body = f"""
         def main():
             train(9, data=lambda step: torch.randn(8, 4 + (step == 5)))
         if __name__ == "__main__":
-            {launch + "; child.start(); child.join(); sys.exit(child.exitcode)" if start else "main()"}
+            if not {start!r}:
+                main()
+            child = multiprocessing.get_context({start!r}).Process(target=main)
+            child.start(), child.join(), sys.exit(child.exitcode)
     """
     run(*command(body), expect=1)
     trial = tt.create_trial(out)

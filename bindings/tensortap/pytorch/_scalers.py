@@ -28,7 +28,7 @@ _scale_of_pass: torch.Tensor | None = None
 
 
 def scale_of_backward(wrapped: GradScaler | None) -> torch.Tensor | None:
-    """The scale of the running backward pass. Compiled code hides it, unless the scaler is wrapped."""
+    """The running backward pass's scale. Compiled code hides it, unless the scaler is wrapped."""
     if _scale_of_pass is None and wrapped is not None and wrapped.is_enabled():
         return wrapped._scale
     return _scale_of_pass

@@ -27,7 +27,7 @@ _DTYPES = frozenset(
 _MOST_DENSIFIED_ELEMENTS = 1 << 26
 
 Piece = tuple[Any, Shard | None, tuple[Any, Sequence[int]] | None]
-"""Values, with their place if they are a shard, or with the indices and shape of a sparse tensor."""
+"""Values, with a shard's place, or with a sparse tensor's indices and shape."""
 
 
 def leaves(value: Any) -> list[torch.Tensor]:
