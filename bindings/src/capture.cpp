@@ -102,7 +102,7 @@ void bind_events(nb::class_<Engine>& engine) {
       .def("scope_ending", of(&Port::scope_ending))
       .def("scope_ended", of(&Port::scope_ended), WithoutGil())
       .def("model_called",
-           [](Engine& self, size_t model, bool autograd, bool training, bool trained,
+           [](Engine& self, const std::string& model, bool autograd, bool training, bool trained,
               bool evaluate) {
              return reply(self.port.model_called({model, autograd, training, trained, evaluate}));
            })

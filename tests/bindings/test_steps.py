@@ -161,7 +161,10 @@ def test_rollouts_and_targets_serve_training(attach, read, net, optimizer, x):
         optimizer.step()
     trial = read(hook)
     assert modes_of(trial) == [TRAIN, TRAIN]
-    assert [fact.kind for fact in trial.facts()] == ["target_pass"]
+    assert [(fact.kind, fact.subject) for fact in trial.facts()] == [
+        ("target_pass", "Linear"),
+        ("target_pass", "Net"),
+    ]
 
 
 def test_another_threads_calls_are_left_out(attach, read, net, optimizer, x):

@@ -27,7 +27,7 @@ std::string family_of(std::string name) {
 void RunTracker::learn(std::span<const Fact> facts) {
   for (const Fact& fact : facts) {
     run_.optimizers_take_turns |= fact.kind == fact_kind::optimizers_take_turns;
-    if (fact.kind == fact_kind::target_pass) target_prefix_ = fact.subject + "_";
+    if (fact.kind == fact_kind::target_pass) target_prefixes_.insert(fact.subject + "_");
   }
 }
 
@@ -54,7 +54,7 @@ StepView RunTracker::view_of(const JobReader& job) {
   follow_optimizers(view);
   if (may_train(step.mode)) follow_losses(view);
   if (run_.largest_gradient) follow_routing(view);
-  if (run_.trains && target_prefix_ && !run_.moving_target) follow_target(view);
+  if (run_.trains && !target_prefixes_.empty() && !run_.moving_target) follow_target(view);
   count(view);
   return view;
 }
@@ -177,7 +177,10 @@ void RunTracker::find_starved(const StepView& view) {
 void RunTracker::follow_target(const StepView& view) {
   std::optional<uint64_t> checksum;
   for (const Record& weight : view.of(Role::weight)) {
-    if (view.info(weight).name.starts_with(target_prefix_.value_or("")))
+    const auto has_it = [&](const auto& prefix) {
+      return view.info(weight).name.starts_with(prefix);
+    };
+    if (std::ranges::any_of(target_prefixes_, has_it))
       checksum = checksum.value_or(0) + weight.stats.checksum;
   }
   if (!target_checksum_) target_checksum_ = checksum;

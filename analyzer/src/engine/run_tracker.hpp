@@ -76,8 +76,8 @@ class RunTracker {
   std::set<uint32_t> routed_families_;
   /// The optimizers of the first step that had a learning rate.
   std::set<std::string, std::less<>> first_optimizers_;
-  /// How the names of the target model's weights begin, and their first checksum.
-  std::optional<std::string> target_prefix_;
+  /// How the names of the target models' weights begin, and their first checksum.
+  std::set<std::string> target_prefixes_;
   std::optional<uint64_t> target_checksum_;
 };
 

@@ -102,7 +102,7 @@ class KerasHook(BaseHook, keras.callbacks.Callback):  # type: ignore[misc]
         self._engine.scope_ended(False)  # One is open only if the last batch raised.
         self._engine.scope_began(mode)
         training = mode is Mode.TRAIN
-        _, self._due, take = self._engine.model_called(0, training, training, True, False) or _IDLE
+        _, self._due, take = self._engine.model_called("", training, training, True, False) or _IDLE
         if not self._due:
             return
         with self._guard:

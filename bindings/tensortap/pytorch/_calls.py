@@ -22,10 +22,9 @@ class ModelCall:
     latest: ClassVar[int] = 0
     """The `id` of the module that any hook last saw called or registered."""
 
-    def __init__(self, capture: Capture, model: Model, number: int) -> None:
+    def __init__(self, capture: Capture, model: Model) -> None:
         self._capture = capture
         self._model = model
-        self._number = number
         self._next_ids = functools.partial(capture.engine.next_in_layer, model.name, "")
         self._depth = 0  # A wrapper and the model inside it are both listened to.
         self._outermost = False
@@ -39,7 +38,7 @@ class ModelCall:
             if self._depth == 0:
                 self._outermost = False
         elif not capture.paused and capture.model_called(
-            self._number, torch.is_grad_enabled() or in_custom_function()
+            self._model, torch.is_grad_enabled() or in_custom_function()
         ):
             self._outermost = True
             ModelCall.latest = self._model.identity

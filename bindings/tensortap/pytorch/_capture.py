@@ -141,13 +141,12 @@ class Capture(StepState):
 
     # The forward pass.
 
-    def model_called(self, number: int, autograd: bool) -> bool:
+    def model_called(self, model: Model, autograd: bool) -> bool:
         """Returns False for a call that is not part of training."""
-        model = self.models[number]
         trained = model.trained
         evaluating = not trained and not any(m.trained and m.module.training for m in self.models)
         answer = self.ready().model_called(
-            number, autograd, model.module.training, trained, evaluating
+            model.name, autograd, model.module.training, trained, evaluating
         )
         if answer is None:
             return False

@@ -84,7 +84,7 @@ class Hook(BaseHook):
         call = self._models.get(levels[-1])
         if call is None:
             model = Model(self._capture, module, self.register_loss)
-            call = ModelCall(self._capture, model, len(self._capture.models))
+            call = ModelCall(self._capture, model)
             self._capture.models.append(model)
             self._capture.members_changed()
         for level in levels:

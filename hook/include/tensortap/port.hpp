@@ -42,7 +42,8 @@ struct LossPart {
 
 /// An outermost call of a registered model.
 struct ModelCall {
-  size_t model = 0;
+  /// The name with which its parameters' names begin.
+  std::string model{};
   bool autograd = true;
   /// The model's own flag, as `train()` and `eval()` set it.
   bool training = true;

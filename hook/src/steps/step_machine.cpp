@@ -178,7 +178,7 @@ void StepMachine::note_call(const ModelCall& call) {
   }
   step_.failed = false;
   step_.autograd_pass |= call.autograd;
-  step_.target_pass |= !call.autograd && step_.updated == 0;
+  if (!call.autograd && step_.updated == 0) step_.targets.insert(call.model);
   if (step_.undecided && call.autograd && !is_evaluation(call)) {
     step_.undecided = step_.switched = false;
     recorder_->tensors.plan().move_to(Mode::train, counters_[Mode::train]);
@@ -246,8 +246,10 @@ Answer StepMachine::update_began(size_t optimizer) {
   if (!recording() || step_.kind == Kind::one_call) return answer();
   recorder_->gradients().update_began(optimizer);
   note_turns(optimizer);
-  if (step_.target_pass && step_.autograd_pass && !std::exchange(stated_target_, true))
-    output_->state({fact_kind::target_pass});
+  for (const std::string& model : step_.targets) {
+    if (step_.autograd_pass && stated_targets_.insert(model).second)
+      output_->state({fact_kind::target_pass, model});
+  }
   return answer(state_if_lacking() | Roles{Role::learning_rate});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <set>
 
 #include "record/recorder.hpp"
 #include "steps/training_thread.hpp"
@@ -88,8 +89,8 @@ class StepMachine {
     Optimizers updated = 0;
     /// The first call with autograd on, or else the first call.
     std::optional<ModelCall> call{};
-    /// A model was called with autograd off.
-    bool target_pass = false;
+    /// The models that were called with autograd off.
+    std::set<std::string> targets{};
     std::vector<std::string> losses{};
   };
 
@@ -130,7 +131,7 @@ class StepMachine {
   Optimizers since_backward_ = 0;
   Optimizers before_backward_ = 0;
   int64_t changes_of_optimizer_ = 0;
-  bool stated_target_ = false;
+  std::set<std::string> stated_targets_;
 };
 
 }  // namespace tensortap

@@ -41,7 +41,9 @@ class ModelIndex {
   const std::vector<StateTensor>& tensors() const { return tensors_; }
   /// The parameter or buffer that `tensor` is, or is a view of.
   const StateTensor* find(const at::Tensor& tensor) const;
-  bool is_training(size_t model) const { return models_[model].module->is_training(); }
+  ModelCall call_of(size_t model) const {
+    return {models_[model].name, at::GradMode::is_enabled(), models_[model].module->is_training()};
+  }
 
   size_t models() const { return models_.size(); }
   const std::string& model_name(size_t model) const { return models_[model].name; }

@@ -104,7 +104,7 @@ void StepEvents::follow_state(std::string_view name, std::span<const at::Tensor>
 
 void StepEvents::model_called(size_t model) {
   model_seen_ = true;
-  follow(port_.model_called({model, at::GradMode::is_enabled(), models_.is_training(model)}));
+  follow(port_.model_called(models_.call_of(model)));
 }
 
 void StepEvents::record_layer_output(const LayerTensor& ids, const at::Tensor& output) {

@@ -49,7 +49,7 @@ inline constexpr const char* program_ended = "program_ended";
 /// It is stated once, and the subject is the second optimizer.
 inline constexpr const char* optimizers_take_turns = "optimizers_take_turns";
 /// A training step used a pass without autograd: of a target network, a teacher or a rollout. It is
-/// stated once.
+/// stated once for each such model, which is the subject.
 inline constexpr const char* target_pass = "target_pass";
 /// No loss scale was declared, but the loss seems to be scaled. Gradients are then saved as they
 /// are, beside `optimizer/guessed_loss_scale`. It is stated once, with the first `scale`.
