@@ -1,8 +1,6 @@
 // The part of the PyTorch adapter that runs for every tensor. In Python it cost more than reading
 // a small tensor does. PyTorch is reached through its Python objects and DLPack, and is not linked.
 
-#include <nanobind/stl/tuple.h>
-
 #include <list>
 
 #include <tensortap/gpu.hpp>
@@ -24,10 +22,12 @@ struct Exchange {
 
 nb::object interned(const char* name) { return nb::steal(PyUnicode_InternFromString(name)); }
 
-/// One piece of a tensor that is not plain, as `_tensors.pieces` gives it: its values; for a shard,
-/// the whole shape and its offset; for a sparse tensor, its indices and shape.
-using Piece = std::tuple<AnyArray, std::optional<std::pair<Shape, Shape>>,
-                         std::optional<std::pair<AnyArray, Shape>>>;
+/// One piece of a tensor that is not plain: its values and, for a shard, where they lie.
+struct Piece {
+  AnyArray values;
+  Shape whole_shape{};
+  Shape offset{};
+};
 
 /// The one way by which PyTorch's tensors reach the port. It reads plain ones in place, and has
 /// `functions`, which is the module `_tensors`, put any other into a form that it can read.
@@ -146,7 +146,7 @@ class TorchFeed {
   /// Tensors that go to the port together, and the memory of those that are not plain.
   struct Batch {
     std::vector<Handover> tensors;
-    std::list<std::vector<Piece>> pieces;
+    std::list<Piece> pieces;
   };
   /// A view, and what owns its memory if the tensor does not.
   struct Readable {
@@ -173,18 +173,28 @@ class TorchFeed {
     if (!request.due) return;
     const std::string& name = port_.info_of(id).name;
     guard(name, [&] {
-      auto [pieces, lack] = nb::cast<std::pair<std::vector<Piece>, std::string>>(
+      const auto [pieces, lack] = nb::cast<std::pair<nb::list, std::string>>(
           functions_.attr("pieces")(tensor, request.whole));
       if (!lack.empty()) port_.report(Note::Kind::not_observed, name + ": " + lack);
-      for (const auto& [values, shard, sparse] : batch.pieces.emplace_back(std::move(pieces))) {
-        if (sparse) {
-          port_.record_sparse(id, view_of(values), view_of(sparse->first), sparse->second);
-          continue;
-        }
-        batch.tensors.push_back({id, view_of(values), frozen});
-        if (shard) batch.tensors.back().shard = {shard->first, shard->second};
-      }
+      for (const nb::handle piece : pieces) add_piece(batch, {id, {}, frozen}, piece);
     });
+  }
+
+  /// `given` is a `_tensors.Piece`.
+  void add_piece(Batch& batch, Handover handover, nb::handle given) const {
+    Piece& piece = batch.pieces.emplace_back(Piece{nb::cast<AnyArray>(given[0])});
+    handover.view = view_of(piece.values);
+    if (const nb::object sparse = given[2]; !sparse.is_none()) {
+      const auto indices = nb::cast<AnyArray>(sparse[0]);
+      return port_.record_sparse(handover.id, handover.view, view_of(indices),
+                                 nb::cast<Shape>(sparse[1]));
+    }
+    if (const nb::object shard = given[1]; !shard.is_none()) {
+      piece.whole_shape = nb::cast<Shape>(shard[0]);
+      piece.offset = nb::cast<Shape>(shard[1]);
+      handover.shard = {piece.whole_shape, piece.offset};
+    }
+    batch.tensors.push_back(handover);
   }
 
   void hand_over(const Batch& batch) const {

@@ -41,20 +41,17 @@ class Sentinels:
 
     def __init__(self, notify: Callable[[torch.Tensor], None]) -> None:
         self._notify = notify
-        self._handles: list[RemovableHandle] = []
-
-    def __bool__(self) -> bool:
-        return bool(self._handles)
+        self.handles: list[RemovableHandle] = []
 
     def place(self, groups: Iterable[Iterable[torch.Tensor]]) -> None:
         """Puts one on the last parameter of each group that can have a gradient."""
         self.remove()
         for group in groups:
             usable = [p for p in group if p.requires_grad and not is_lazy(p)]
-            self._handles += [
+            self.handles += [
                 p.register_post_accumulate_grad_hook(self._notify) for p in usable[-1:]
             ]
 
     def remove(self) -> None:
-        while self._handles:
-            self._handles.pop().remove()
+        while self.handles:
+            self.handles.pop().remove()

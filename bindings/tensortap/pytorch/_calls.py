@@ -105,10 +105,14 @@ class LossCall:
         capture = self._capture()
         if capture is None or output is FAILED:
             return
-        with capture.guard:
-            losses = leaves(output)
-            capture.loss_computed(any(loss.requires_grad for loss in losses))
-            for loss in losses if capture.due else ():
+        losses = [output] if type(output) is torch.Tensor else leaves(output)
+        for loss in losses:
+            if loss.requires_grad:
+                break
+        else:
+            capture.follow(capture.engine.loss_without_graph())
+        for loss in losses if capture.due else ():
+            with capture.guard:
                 capture.record_loss(capture.engine.next_in_layer(self.name, "", Role.loss)[0], loss)
 
 

@@ -40,6 +40,7 @@ class Capture(StepState):
         self._started = False
         self._listening = False
         self._awaits_state = False
+        self._lazy = False
         self._forward_seen = False
         self._in_backward = False
         self._called_alone: set[Layer] = set()
@@ -61,14 +62,15 @@ class Capture(StepState):
             return 0
         step, self.due, take = answer
         if step != self.step:
+            if self.step and self.graph is not None:
+                self.step_ended()
             self.step = step
-            self.step_ended()
             if step:
                 self._step_began()
         if take & _roles.STATE:
             self._awaits_state = True
             # Lazy modules have no parameters before their first call.
-            if not (self.in_model and any(model.lazy for model in self.models)):
+            if not (self.in_model and self._lazy):
                 self.record_state()
         return take
 
@@ -77,8 +79,10 @@ class Capture(StepState):
         self._called_alone.clear()
         if self.due & _roles.BEYOND_LOSS:
             with self.guard:
+                self._lazy = False
                 for model in self.models:
                     model.refresh()
+                    self._lazy |= model.lazy
                 self.assign_parameters()
         if self._listening or self.due & _roles.LAYER:
             self._listen_to_layers(bool(self.due & _roles.LAYER))
@@ -154,9 +158,9 @@ class Capture(StepState):
         self.in_model, self._in_backward = True, False
         self.follow(answer)
         self._forward_seen = True
-        if self.graph is not None:
+        if self.due & _roles.OUTPUT and self.graph is not None:
             self.graph.start_pass()
-        if autograd and self._sentinels and len(self.optimizers) < 2:
+        if self._sentinels.handles and autograd and len(self.optimizers) < 2:
             self._sentinels.remove()
         if self._listening and not self.step:
             self._listen_to_layers(False)
@@ -177,7 +181,7 @@ class Capture(StepState):
         if self._forward_seen or not self.step or not self.models:
             return
         self._forward_seen = True
-        if not self._sentinels:
+        if not self._sentinels.handles:
             self._place_sentinels()
         if self.due & _roles.LAYER:
             self.engine.report_not_observed(
@@ -202,16 +206,13 @@ class Capture(StepState):
     def record_named_loss(self, name: str, loss: torch.Tensor) -> None:
         if self.paused or not self.loss_comes(name):
             return
-        self.loss_computed(loss.requires_grad)
+        if not loss.requires_grad:
+            self.follow(self.engine.loss_without_graph())
         with self.guard:
             due = self.due & _roles.LOSS
             self.record_loss(
                 self.engine.declare(TensorInfo(name, Role.loss)) if due else None, loss
             )
-
-    def loss_computed(self, differentiable: bool) -> None:
-        if not differentiable:
-            self.follow(self.engine.loss_without_graph())
 
     # The backward pass.
 
