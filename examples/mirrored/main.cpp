@@ -5,6 +5,7 @@
 #include <deque>
 #include <future>
 
+#include <tensortap/capture_plan.hpp>
 #include <tensortap/torch.hpp>
 
 #include "dataset.hpp"

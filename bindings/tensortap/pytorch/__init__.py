@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-if torch.__version__ < (2, 5):
+if torch.__version__ < "2.5":  # It compares as a version, and not as text.
     raise ImportError(f"tensortap needs PyTorch 2.5 or later, and this is {torch.__version__}")
 
 from .. import (

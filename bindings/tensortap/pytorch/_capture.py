@@ -218,7 +218,7 @@ class Capture(StepState):
 
     def _place_sentinels(self) -> None:
         """Several optimizers always need them: a backward pass between two updates parts them."""
-        groups = [model.module.parameters() for model in self.models]
+        groups: list[Iterator[torch.Tensor]] = [model.module.parameters() for model in self.models]
         if len(self.optimizers) > 1:
             groups += map(parameters_of, self.optimizers)
         self._sentinels.place(groups)
