@@ -46,6 +46,8 @@ class StepReader {
 
  private:
   friend class JobReader;
+  /// Stands on no worker, until a JobReader moves its cursor.
+  StepReader();
   std::shared_ptr<TrialData> data_;
   std::unique_ptr<StepCursor> cursor_;
   /// The global number of the last step that was given.

@@ -219,8 +219,9 @@ struct JobReader::State {
 };
 
 JobReader::JobReader(const Trial& trial, const std::string& worker)
-    : state_(std::make_unique<State>(State{trial.data_, worker, worker.empty(),
-                                           StepReader(trial, worker), StepReader(trial, worker)})) {
+    : state_(std::make_unique<State>(
+          State{trial.data_, worker, worker.empty(), StepReader(), StepReader()})) {
+  state_->find_workers();
 }
 
 JobReader JobReader::merged_into(const Trial& trial, const std::string& worker) {

@@ -5,7 +5,9 @@
 namespace tensortap {
 
 StepReader::StepReader(const Trial& trial, const std::string& worker)
-    : data_(trial.data_), cursor_(std::make_unique<StepCursor>(*data_->select(worker).front())) {}
+    : data_(trial.data_), cursor_(std::make_unique<StepCursor>(data_->first(worker))) {}
+
+StepReader::StepReader() : cursor_(std::make_unique<StepCursor>()) {}
 
 StepReader::~StepReader() = default;
 StepReader::StepReader(StepReader&&) noexcept = default;

@@ -46,7 +46,7 @@ std::vector<std::string> Trial::workers() const {
 std::vector<std::string> Trial::missing_workers() const { return data_->missing_workers(); }
 
 bool Trial::has_departed(const std::string& worker) const {
-  return data_->select(worker).front()->departed();
+  return data_->first(worker).departed();
 }
 
 std::vector<Note> Trial::notes() const {

@@ -146,6 +146,12 @@ std::vector<WorkerLog*> TrialData::select(const std::string& worker) const {
   throw InvalidWorker(printable(unknown_name("worker", worker, names)));
 }
 
+WorkerLog& TrialData::first(const std::string& worker) const {
+  const std::vector<WorkerLog*> selected = select(worker);
+  if (selected.empty()) throw StepNotYetAvailable("the run has not taken its first step");
+  return *selected.front();
+}
+
 std::vector<WorkerLog*> TrialData::select_intact(const std::string& worker) const {
   std::vector<WorkerLog*> selected = select(worker);
   for (const WorkerLog* each : selected) each->require_intact();

@@ -32,7 +32,9 @@ class TrialData {
 
   /// The worker of this name or, for an empty name, all of them. Throws InvalidWorker.
   std::vector<WorkerLog*> select(const std::string& worker = {}) const;
-  /// The same, for an answer that needs all of their steps. Throws DamagedTrial.
+  /// The first of those. Throws StepNotYetAvailable if no worker has begun.
+  WorkerLog& first(const std::string& worker) const;
+  /// The selected workers, for an answer that needs all of their steps. Throws DamagedTrial.
   std::vector<WorkerLog*> select_intact(const std::string& worker = {}) const;
   /// Where the selected workers saved `step`. If none did, throws the error that says why.
   std::vector<Place> find(int64_t step, Mode mode, const std::string& worker = {}) const;
