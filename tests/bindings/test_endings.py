@@ -13,7 +13,7 @@ import tensortap as tt
 PRELUDE = """
 import multiprocessing, os, signal, sys, time
 import torch, tensortap.pytorch as tt
-
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
 def train(steps, at_loss=lambda step, loss: None, data=lambda step: torch.randn(8, 4)):
     global hook
     model = torch.nn.Sequential(torch.nn.Linear(4, 3), torch.nn.Linear(3, 1))

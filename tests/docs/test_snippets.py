@@ -40,7 +40,7 @@ def runs(tmp_path_factory, run):
     loop = Loop(runs / "a", Net(), data=easy, include_collections=["health", "weights"])
     loop.train(100).hook.close()
     shutil.copytree(runs / "a", runs / "b")
-    run("mnist", "--out-dir", runs / "mnist", "--epochs", 1, "--collections", "gradients")
+    run("mnist", "--out-dir", runs / "mnist", "--epochs", 1, "--collections", "gradients,weights")
     return runs
 
 

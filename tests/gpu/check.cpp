@@ -87,6 +87,7 @@ void check_adapter(torch::Device device, const std::filesystem::path& dir) {
     optimizer.zero_grad();
     const at::Tensor loss = model->forward(x).square().mean();
     hook.record_loss(loss);
+    hook.set_loss_scale(torch::full({}, 4096.0F, device));
     (loss * 4096).backward();
     copy.insert({{"loss", loss.detach()}, {"gradient/Sequential_0.weight", weight.grad() / 4096}});
     optimizer.step();

@@ -3,6 +3,7 @@
 #include <tensortap/port.hpp>
 #include <tensortap/trial.hpp>
 
+#include "adapter.hpp"
 #include "emulated_gpu.hpp"
 #include "support.hpp"
 
@@ -98,6 +99,22 @@ TEST_F(Flight, MistakesAreNamed) {
               fails_with("no step yet"));
   EXPECT_THAT([&] { Hook(dir, {.flight_recorder = {"input"}}).port().start(); },
               fails_with("did you mean 'inputs'"));
+}
+
+TEST_F(Flight, ADumpAtANanLossIsWrittenAtOnceAndGainsTheRestOfItsStep) {
+  Hook hook(dir, {.flight_recorder = {"weights", "gradients"}});
+  const std::filesystem::path dumped = dir / "flight_recorder" / "step_0";
+  {
+    const auto step = hook.step(Mode::train);
+    hook.port().record(hook.port().declare({"w", Role::weight}), floats({1, 2}).view());
+    report_loss(hook, floats({NAN}).view(), floats({1}).view());
+    EXPECT_THAT(Trial(dumped).tensor_names(), ElementsAre("w"));
+    hook.port().record(hook.port().declare({"g", Role::gradient}), floats({3, NAN}).view());
+  }
+  hook.close();
+  EXPECT_THAT(Trial(dumped).tensor_names(), ElementsAre("g", "w"));
+  EXPECT_THAT(Trial(dumped).steps(), ElementsAre(0));
+  EXPECT_EQ(std::distance(std::filesystem::directory_iterator(dumped.parent_path()), {}), 1);
 }
 
 }  // namespace

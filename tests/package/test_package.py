@@ -84,7 +84,7 @@ def test_h5py_reads_the_statistics_as_the_format_page_says(attempt):
         }
         records, index, shapes = file["records"][()], file["index"][()], file["shapes"][()]
         [step] = file["steps"][()]
-    assert catalog[0] == {"tensortap": {"version": 2}}
+    assert catalog[0] == {"tensortap": {"version": 3}}
     assert (step["global_step"], step["mode"], step["complete"]) == (0, 1, 1)
 
     record = records[index[numbers["all/int16"]]]

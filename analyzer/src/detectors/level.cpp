@@ -80,8 +80,8 @@ double Level::relapse() const {
 void Shift::add(const StepView& view, const Record& record, bool above) {
   if (above && count_++ == 0) start_ = view.finding(record);
   highest_count_ = std::max(highest_count_, count_);
-  if (!above && count_ > 0 && --count_ == 0)
-    highest_ended_ = std::max(highest_ended_, std::exchange(highest_count_, 0));
+  if (above || count_ == 0) return;
+  if (--count_ == 0) highest_ended_ = std::max(highest_ended_, std::exchange(highest_count_, 0));
 }
 
 const Finding* Shift::lasting(size_t steps) const {

@@ -53,7 +53,7 @@ const std::vector<Explanation>& explanations() {
        {"poor_weight_initialization", "vanishing_gradient", "all_zero", "unchanged_tensor",
         "weight_update_ratio"}},
       {"vanishing_gradient", {}, {"unchanged_tensor", "weight_update_ratio"}},
-      {"all_zero", {}, {"unchanged_tensor"}},
+      {"all_zero", {}, {"unchanged_tensor", "divergence"}},
       {"learning_rate_zero", {}, {"unchanged_tensor"}},
       {"unchanged_tensor", {}, {"weight_update_ratio"}},
       {"wrong_mode", {}, {"overfit"}},

@@ -34,17 +34,34 @@ void FlightRecorder::add(const StepBatch& batch, const std::vector<HeldTensor>& 
     bytes_ += tensor.copy->bytes();
   }
   forget_old_steps();
-  if (triggered_) return;
+  try {
+    if (!triggered_) {
+      dump_at_first_fault(batch);
+    } else if (early_dump_ && batch.step.global_step() == early_dump_->step) {
+      if (batch.step.complete != 0) replace_dump(early_dump_->directory);
+    }
+  } catch (const std::exception& error) {
+    warn(fmt::format("the flight recorder could not write: {}", error.what()));
+  }
+}
+
+void FlightRecorder::dump_at_first_fault(const StepBatch& batch) {
   const auto fault = std::ranges::find_if(
       batch.records, [&](const Record& record) { return shows_fault(batch.step, record); });
   if (fault == batch.records.end()) return;
   triggered_ = true;
-  try {
-    warn(fmt::format("{} is not finite; the flight recorder has written {}",
-                     infos_.at(fault->tensor).name, dump(batch.step, {}).string()));
-  } catch (const std::exception& error) {
-    warn(fmt::format("the flight recorder could not write: {}", error.what()));
-  }
+  const std::filesystem::path directory = dump(batch.step, {});
+  if (batch.step.complete == 0) early_dump_ = {batch.step.global_step(), directory};
+  warn(fmt::format("{} is not finite; the flight recorder has written {}",
+                   infos_.at(fault->tensor).name, directory.string()));
+}
+
+void FlightRecorder::replace_dump(const std::filesystem::path& directory) const {
+  const std::filesystem::path newer = dump(steps_.back().step, {});
+  remove_all(directory / worker_);
+  rename(newer / worker_, directory / worker_);
+  std::error_code used_by_another_worker;
+  remove(newer, used_by_another_worker);
 }
 
 void FlightRecorder::forget_old_steps() {

@@ -27,7 +27,8 @@ class FlightRecorder {
 
   void define(uint32_t number, const TensorInfo& info) { infos_[number] = info; }
   /// Adds to the step, and forgets the oldest steps beyond the limits. The first batch that shows a
-  /// NaN or an infinity causes a dump.
+  /// NaN or an infinity causes a dump. If its step was still open, the dump is written again when
+  /// the step ends.
   void add(const StepBatch& batch, const std::vector<HeldTensor>& tensors);
   /// Writes what it holds, and then `open`, which belongs to the unfinished `step`. Returns the new
   /// trial's directory. Throws Error.
@@ -39,6 +40,13 @@ class FlightRecorder {
     std::vector<HeldTensor> tensors;
   };
 
+  struct EarlyDump {
+    int64_t step;
+    std::filesystem::path directory;
+  };
+
+  void dump_at_first_fault(const StepBatch& batch);
+  void replace_dump(const std::filesystem::path& directory) const;
   bool shows_fault(const Step& step, const Record& record) const;
   void forget_old_steps();
   void write(Writer& writer, const HeldStep& held) const;
@@ -51,6 +59,7 @@ class FlightRecorder {
   std::deque<HeldStep> steps_;
   size_t bytes_ = 0;
   bool triggered_ = false;
+  std::optional<EarlyDump> early_dump_;
   bool cramped_ = false;
 };
 

@@ -86,7 +86,8 @@ void GeneratedText::hold(Entry entry, std::span<const int64_t> sizes) {
 
 void GeneratedText::settle(bool scored) {
   release(generates_ && !scored);
-  if (tokens_) earlier_tokens_ = *std::exchange(tokens_, {});
+  if (tokens_) earlier_tokens_ = std::move(*tokens_);
+  tokens_.reset();
   holding_ = generates_ = false;
 }
 

@@ -52,12 +52,12 @@ class Later {
 
 /// `compute` of the inputs' values: at once if they are all known, and otherwise later.
 template <typename Compute, typename... Inputs>
-auto once_known(Compute compute, const Later<Inputs>&... inputs) {
-  using Result = Later<std::invoke_result_t<Compute, const Inputs&...>>;
+auto once_known(const Compute& compute, const Later<Inputs>&... inputs) {
+  using Result = Later<std::invoke_result_t<const Compute&, const Inputs&...>>;
   if ((inputs.known() && ...)) return Result(compute(inputs.get()...));
   Fences fences;
   (inputs.add_fences_to(fences), ...);
-  return Result::after(std::move(fences), [=] { return compute(inputs.get()...); });
+  return Result::after(std::move(fences), [=, copy = compute] { return copy(inputs.get()...); });
 }
 
 using Number = Later<double>;
