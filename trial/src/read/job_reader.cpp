@@ -221,7 +221,7 @@ struct JobReader::State {
 JobReader::JobReader(const Trial& trial, const std::string& worker)
     : state_(std::make_unique<State>(
           State{trial.data_, worker, worker.empty(), StepReader(), StepReader()})) {
-  state_->find_workers();
+  trial.data_->select(worker);  // Throws for an unknown one.
 }
 
 JobReader JobReader::merged_into(const Trial& trial, const std::string& worker) {
