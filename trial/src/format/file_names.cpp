@@ -30,7 +30,7 @@ std::string worker(int64_t rank) { return fmt::format("worker_{}", rank); }
 
 std::optional<int64_t> rank_of(std::string_view name) {
   uint32_t rank = 0;
-  std::from_chars(name.data() + name.find('_') + 1, name.data() + name.size(), rank);
+  std::from_chars(name.data() + (name.find('_') + 1), name.data() + name.size(), rank);
   return worker(rank) == name ? std::optional<int64_t>(rank) : std::nullopt;
 }
 
