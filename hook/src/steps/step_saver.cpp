@@ -40,6 +40,8 @@ void StepSaver::watch() {
     }
   }
   delay_.reset();
+  // A program that calls `exit` never joins this thread, so it must not end unasked.
+  stop_.wait(lock, [&] { return stopping_; });
 }
 
 void StepSaver::save_if_due() {
